@@ -1,6 +1,7 @@
 #include "codegen/opencl.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

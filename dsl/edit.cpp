@@ -1,6 +1,7 @@
 #include "dsl/edit.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>

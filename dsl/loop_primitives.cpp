@@ -1,5 +1,6 @@
 // split, fuse, reorder, reverse, unroll, vectorize, bind_thread, persistent, tensorize and pipeline.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

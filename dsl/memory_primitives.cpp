@@ -1,5 +1,6 @@
 // cache_shared, cache_local and cache_write.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,7 @@
 #include "dsl/schedule.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <ostream>
 

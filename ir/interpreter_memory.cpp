@@ -1,6 +1,7 @@
 #include "ir/interpreter_memory.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace lanewise::ir::interpreter {
 namespace {

@@ -1,5 +1,6 @@
 #include <dlpack.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "ir/error.h"
 #include "python/bindings.h"

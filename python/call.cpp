@@ -1,6 +1,7 @@
 #include "python/call.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

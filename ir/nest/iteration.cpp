@@ -1,6 +1,7 @@
 #include "ir/nest/iteration.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
