@@ -25,15 +25,15 @@ bool can_run_wide(const Nest& nest, const Machine& machine) {
 void check_block(const Nest& nest, const Machine& machine) {
   std::vector<std::string> steps;
   for (const auto& [var, axis, persistent] : nest.bound) {
-    if (!is_block_axis(axis))
-      steps.push_back(fmt::format("bind_thread({}, {})", var->var->name, name_of(axis)));
+    std::string step = fmt::format("bind_thread({}, {})", var->var->name, name_of(axis));
+    if (!is_block_axis(axis) && std::ranges::count(steps, step) == 0) steps.push_back(std::move(step));
   }
   const auto [x, y, z] = nest.block;
   const auto [most_x, most_y, most_z] = machine.max_block;
   if (x <= most_x && y <= most_y && z <= most_z && x * y * z <= machine.max_threads) return;
   if (can_run_wide(nest, machine)) return;
   throw BuildError(fmt::format(
-      "{} make a block of {} x {} x {} threads, but {} allows {} in all, and {} x {} x {}; "
+      "{} would make a block of {} x {} x {} threads, but {} allows {} in all, and {} x {} x {}; "
       "split those loops",
       fmt::join(steps, " and "), x, y, z, machine.name, machine.max_threads, most_x, most_y, most_z));
 }

@@ -48,6 +48,7 @@ class Diagnosis {
     spills();
     occupancy();
     idle_hardware();
+    many_launches();
     recomputations();
   }
 
@@ -145,9 +146,12 @@ class Diagnosis {
 
   void reuse(const SampledAccess& access) {
     constexpr double tolerable_times = 4;
-    const auto elements = static_cast<double>(host_value(access.source->shape[0], in_.values));
-    const double times = access.fetched_bytes /
-                         std::max<double>(elements * size_of(access.source->dtype), machine_.sector_bytes);
+    // Waves share the first-level cache, which the sample leaves out, so a small table is fetched only once.
+    constexpr double small_table_bytes = 8192;
+    const double bytes =
+        static_cast<double>(host_value(access.source->shape[0], in_.values)) * size_of(access.source->dtype);
+    if (bytes <= small_table_bytes) return;
+    const double times = access.fetched_bytes / bytes;
     const double share = access.fetched_bytes / usage_.fetched_bytes;
     const bool has_largest_tiles = access.is_async && 2 * usage_.shared_bytes > machine_.max_shared_bytes;
     if (access.is_store || times <= tolerable_times || has_largest_tiles) return;
@@ -201,7 +205,10 @@ class Diagnosis {
     const double lost = floors_.seconds() * (1 / filled - 1);
     if (filled > 0 && filled < 0.75 && lost > launch_seconds) {
       add("few blocks", "", lost,
-          fmt::format("{:.0f} blocks cannot fill {} processors.", usage_.blocks, machine_.processors),
+          usage_.blocks * usage_.threads == 1
+              ? "It all runs in one thread. A stage that any step has touched gets no automatic schedule."
+              : fmt::format("{:.0f} block{} cannot fill {} processors.", usage_.blocks,
+                            usage_.blocks == 1 ? "" : "s", machine_.processors),
           "split into smaller tiles and bind_thread more loops to blocks; rfactor a long reduction.");
     }
     const auto slots = static_cast<double>(ir::round_up(usage_.threads, machine_.wave_size));
@@ -213,6 +220,15 @@ class Diagnosis {
           fmt::format("split and bind_thread so that a block has a multiple of {} threads.",
                       machine_.wave_size));
     }
+  }
+
+  void many_launches() {
+    const int64_t steps = host_value(in_.launch.steps, in_.values);
+    if (steps <= 1) return;
+    add("many launches", "", static_cast<double>(steps) * launch_seconds - floors_.seconds(),
+        fmt::format("The recurrence takes {} short launches, since each step reads what other threads wrote.",
+                    steps),
+        "Give a call a larger batch, or capture it in a CUDA or HIP graph.");
   }
 
   void recomputations() {

@@ -42,8 +42,8 @@ std::string access_figure(const AccessReport& access, const Report& report) {
   const bool is_poor =
       is_global ? access.efficiency < 0.75 && access.sectors_per_request > 2 : access.bank_ways > 1;
   const std::string caption = fmt::format(
-      "{} {} {}: lanes in {}", is_global ? "Global" : "Shared", access.is_store ? "stores to" : "loads of",
-      access.buffer,
+      "{} {} {}, {} B wide: lanes in {}", is_global ? "Global" : "Shared",
+      access.is_store ? "stores to" : "loads of", access.buffer, access.width_bytes,
       is_global ? fmt::format("cache lines, {} of the fetched bytes used", percent(access.efficiency))
                 : fmt::format("banks, {}-way", access.bank_ways));
   return figure(is_poor, caption,

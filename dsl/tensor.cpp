@@ -111,8 +111,9 @@ Expr Tensor::at(const Indices& indices) const {
         fmt::format("{} is a schedule's copy; a compute reads {} itself", name(), buffer_->tensor));
   }
   if (indices.size() != buffer_->shape.size()) {
-    throw DefinitionError(fmt::format("{} has {} dimensions, but is read with {} indices", name(),
-                                      buffer_->shape.size(), indices.size()));
+    throw DefinitionError(
+        fmt::format("{} has {} dimensions, but is read with {}; give one index for each, all at once", name(),
+                    buffer_->shape.size(), indices.size()));
   }
   ir::Exprs place;
   for (const Expr& index : indices) place.push_back(dsl::as_index(index, "an index of " + name()));

@@ -23,6 +23,8 @@ std::string describe(py::handle object) {
   if (object.is_none()) return "None";
   if (py::isinstance<Tensor>(object)) return fmt::format("the tensor '{}'", object.cast<Tensor>().name());
   if (py::isinstance<Expr>(object)) return "the expression " + object.cast<Expr>().str();
+  if (PyType_Check(object.ptr()))
+    return fmt::format("the class {}", reinterpret_cast<PyTypeObject*>(object.ptr())->tp_name);
   const auto type = py::type::handle_of(object).attr("__name__").cast<std::string>();
   const std::string text = py::repr(object);
   const bool is_brief = text.size() <= 60 && text.find_first_of("\n<") == std::string::npos;

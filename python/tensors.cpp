@@ -15,8 +15,17 @@ std::string to_name(Name name, std::string_view where) {
 }
 
 void bind_tensor_type(py::module_& module) {
-  py::class_<Tensor>(module, "Tensor", "An input, a compute, or a copy that a schedule made.")
-      .def_property_readonly("name", &Tensor::name)
+  py::class_<Tensor> type(module, "Tensor", "An input, a compute, or a copy that a schedule made.");
+  for (const char* method : {"__call__", "__neg__", "__add__", "__radd__", "__sub__", "__rsub__", "__mul__",
+                             "__rmul__", "__truediv__", "__rtruediv__", "__matmul__"}) {
+    type.def(method, [](const Tensor& self, const py::args&) {
+      throw DefinitionError(
+          fmt::format("a compute cannot use the tensor '{0}' as a whole; read one element, with square "
+                      "brackets, as in {0}[i]",
+                      self.name()));
+    });
+  }
+  type.def_property_readonly("name", &Tensor::name)
       .def_property_readonly("dtype", &Tensor::dtype)
       .def_property_readonly(
           "shape", [](const Tensor& self) { return from_shape(self.buffer()->shape); },

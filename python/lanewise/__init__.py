@@ -6,9 +6,33 @@
 >>> kernel = lw.build([A, B], lw.best_target())
 """
 
+import typing as _typing
+
 from lanewise._computes import compute as compute
 from lanewise._computes import recurrence as recurrence
 from lanewise._native import *
 from lanewise._native import __version__ as __version__
 from lanewise._torch import torch_op as torch_op
 from lanewise._tuning import tune as tune
+
+_OUR_NAMES = {
+    "max": "reduce_max(x, axis), or maximum(a, b)",
+    "min": "reduce_min(x, axis), or minimum(a, b)",
+    "where": "select(condition, a, b)",
+    "if_then_else": "select(condition, a, b)",
+    "clip": "clamp(x, lo, hi)",
+    "scan": "recurrence",
+    "var": "size_var, or scalar",
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "f32",
+    "float64": "f64",
+    "int32": "i32",
+    "int64": "i64",
+}
+
+if not _typing.TYPE_CHECKING:  # a type checker would take every name for valid
+
+    def __getattr__(name: str) -> object:
+        hint = f"; use {_OUR_NAMES[name]}" if name in _OUR_NAMES else ""
+        raise AttributeError(f"module 'lanewise' has no attribute {name!r}{hint}")

@@ -217,6 +217,29 @@ TEST(Report, FindingsNameTheStepThatHelps) {
   EXPECT_TRUE(std::ranges::is_sorted(report.findings, std::greater{}, &Finding::severity));
 }
 
+TEST(Report, SaysWhenAStageWasLeftInOneThread) {
+  const Tensor A = placeholder({large}, f32, "A");
+  const Tensor B = compute({large}, [&](const Expr& i) { return A(i) + 1; }, "B");
+  Schedule s({A, B});
+  s.split(s.loops(B)[0], 4);
+  expect_mentions(finding_of(report_of(s), "few blocks").problem, {"one thread", "no automatic schedule"});
+}
+
+TEST(Report, BlamesTheLaunchesOfARecurrenceAndNotItsSmallTable) {
+  const Tensor Move = placeholder({32, 32}, f32, "Move");
+  const ReduceAxis p = reduce_axis(32, "p");
+  const auto score = [&](const Tensor& self, const Expr& t, const Expr& b, const Expr& j) {
+    return select(t > 0, reduce_max(self(t - 1, b, p) + Move(p, j), p), 0);
+  };
+  const Tensor V = recurrence({128, 4096, 32}, f32, score, "V", {.axis = 0});
+  Schedule s({Move, V});
+  const auto [t, b, j, k] = s.loops<4>(V);
+  spread(s, s.fuse(b, j), 256);
+  const Report report = report_of(s);
+  expect_mentions(finding_of(report, "many launches").problem, {"128 short launches"});
+  EXPECT_EQ(std::ranges::count(report.findings, "no reuse", &Finding::kind), 0) << report;
+}
+
 TEST(Report, AGatherIsMarkedAndNotBlamed) {
   const Tensor A = placeholder({large}, f32, "A"), I = placeholder({large}, i32, "I");
   const Tensor B = compute({large}, [&](const Expr& i) { return A(clamp(I(i), 0, large - 1)); }, "B");

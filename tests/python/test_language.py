@@ -137,6 +137,8 @@ def test_a_tensor_describes_itself():
         (lambda A, y: A[y] + "1", r"\+: expected an expression or a number.*the str '1'"),
         (lambda A, y: A[y] + 2**64, "at most 64 bits"),
         (lambda A, y: A[y] * A, r"the tensor 'A'; read one element"),
+        (lambda A, y: 2 * A, r"the tensor 'A' as a whole; read one element"),
+        (lambda A, y: A(y), r"square brackets, as in A\[i\]"),
         (lambda A, y: A[y] * np.ones(4), "declare a placeholder"),
         (lambda A, y: A[:], "indexing A: .*one index for each dimension"),
         (lambda A, y: sum(A), "cannot be iterated over"),
@@ -158,7 +160,7 @@ def test_mistakes_in_a_compute(fn, message):
         (lambda: lw.compute((2, 3), lambda i: 0, "C"), r"'C' has rank 2, but its function takes \(i\)"),
         (lambda: lw.recurrence((2,), lw.f32, lambda i: 0, "R"), "the tensor itself and then one index"),
         (lambda: lw.compute((2,), 3, "C"), "expected a function of the indices"),
-        (lambda: lw.placeholder((2,), np.float32), "expected a type such as lanewise.f32"),
+        (lambda: lw.placeholder((2,), np.float32), "such as lanewise.f32, but got the class numpy.float32"),
         (lambda: lw.placeholder((2,), lw.f32, 7), "a string for the name, but got the int 7"),
         (lambda: lw.Schedule([lw.size_var("n")]), "sizes are read from the arrays"),
         (lambda: lw.Schedule(lw.placeholder(2)), "a list of the kernel's arguments"),
@@ -167,6 +169,13 @@ def test_mistakes_in_a_compute(fn, message):
 def test_mistakes_in_a_definition(define, message):
     with pytest.raises(lw.DefinitionError, match=message):
         define()
+
+
+def test_a_name_from_another_library_leads_to_ours():
+    with pytest.raises(AttributeError, match="no attribute 'where'; use select"):
+        _ = lw.where
+    with pytest.raises(AttributeError, match=r"no attribute 'nothing'$"):
+        _ = lw.nothing
 
 
 def test_the_users_own_exception_passes_through():
