@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <bit>
 #include <map>
 #include <numeric>
 
 #include "codegen/passes.h"
+#include "codegen/queries.h"
 #include "codegen/vector_access.h"
 #include "ir/banks.h"
 #include "ir/visit.h"
@@ -54,7 +54,7 @@ class Patterns {
 
   void add(Access access, const Pattern& fresh) {
     constexpr size_t most_sampled = 64;
-    if (std::ranges::any_of(access.indices, &ExprNode::reads_memory, &Expr::get)) return;
+    if (!std::ranges::all_of(access.indices, can_evaluate)) return;
     std::vector<Pattern>& list = patterns_[access.buffer];
     auto pattern = std::ranges::find_if(list, [&](const Pattern& other) {
       return other.scope == fresh.scope && other.is_store == fresh.is_store;
@@ -72,7 +72,7 @@ Storage storage_for(const Buffer& tile, Layout layout) {
   BufferNode flat = *tile;
   const int64_t size = *as_integer(layout.size);
   // So that a covering vector stays inside.
-  flat.shape = {tile->space == shared ? round_up(size, widest_access_bytes / size_of(tile->dtype)) : size};
+  flat.shape = {tile->space == shared ? round_up(size, widest_lanes(tile->dtype)) : size};
   flat.layout = {};
   return {make_buffer(std::move(flat)), std::move(layout)};
 }
@@ -137,7 +137,7 @@ class CostModel {
     };
     Exprs conditions = conjuncts(predicate);
     std::erase_if(conditions, [&](const Expr& c) {
-      return c->reads_memory || !std::ranges::all_of(free_variables(c), is_thread_id);
+      return !std::ranges::all_of(free_variables(c), is_thread_id) || !can_evaluate(c);
     });
     std::vector<std::optional<int64_t>> addresses(
         std::min(machine_.wave_size, launch_.threads() - first_thread));
@@ -194,7 +194,7 @@ Layout padded_row_groups(const Exprs& shape, int64_t group, int64_t padding) {
 /// In order of preference: padding keeps addresses affine, so it comes before swizzles.
 std::vector<std::function<Layout()>> candidates(const Buffer& tile) {
   const Exprs& shape = tile->shape;
-  const int64_t vector = widest_access_bytes / size_of(tile->dtype);
+  const int64_t vector = widest_lanes(tile->dtype);
   std::vector<std::function<Layout()>> list;
   Expr slice = 1;
   for (size_t d = shape.size() - 1; d-- > 0;) {
@@ -268,20 +268,36 @@ Storage without_conflicts(const Buffer& tile, Storage usual, const std::vector<P
   return usual;
 }
 
+/// Tiles whose layout is left open, and whose rows a MatrixLoad reads in chunks of 16 bytes.
+std::unordered_set<Buffer> loaded_as_matrices(const Stmt& body) {
+  std::unordered_set<Buffer> tiles;
+  for_each_stmt(body, [&](const Stmt& s) {
+    const auto* transfer = as<MatrixLoad>(s);
+    if (transfer != nullptr && transfer->row->buffer->wanted.kind == LayoutChoice::Kind::automatic)
+      tiles.insert(transfer->row->buffer);
+  });
+  return tiles;
+}
+
 }  // namespace
 
 StorageMap choose_layouts(const Launch& launch, const Machine& machine) {
   Patterns patterns(launch.body);
   const CostModel model(launch, machine);
   int64_t spare_bytes = std::max<int64_t>(machine.max_shared_bytes - shared_bytes(launch), 0);
+  const std::unordered_set<Buffer> matrices = loaded_as_matrices(launch.body);
   StorageMap storage;
   for (const Buffer& tile : buffers_in(launch.body)) {
     if (tile->space == local) storage[tile] = storage_for(tile, tile->layout);
     if (tile->space != shared) continue;
-    storage[tile] = best_storage(tile, patterns.of(tile), model, spare_bytes);
-    // Elsewhere the cheapest layout is kept, which may trade a rare conflict for wider loads.
-    if (machine.vendor == Vendor::amd)
-      storage[tile] = without_conflicts(tile, storage[tile], patterns.of(tile), model, spare_bytes);
+    if (matrices.contains(tile)) {
+      storage[tile] = storage_for(tile, swizzled_layout(tile, widest_lanes(tile->dtype)));
+    } else {
+      storage[tile] = best_storage(tile, patterns.of(tile), model, spare_bytes);
+      // Elsewhere the cheapest layout is kept, which may trade a rare conflict for wider loads.
+      if (machine.vendor == Vendor::amd)
+        storage[tile] = without_conflicts(tile, storage[tile], patterns.of(tile), model, spare_bytes);
+    }
     spare_bytes -= bytes_of(storage[tile].flat) - round_up(bytes_of(tile), widest_access_bytes);
   }
   return storage;

@@ -1,18 +1,12 @@
 #include "codegen/combine.h"
 #include "codegen/passes.h"
+#include "codegen/straight_lines.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
 namespace {
 
 using namespace ir;
-
-bool ends_straight_line(const Stmt& s) {
-  return match(
-      s, [](const Let&) { return false; }, [](const Store&) { return false; },
-      [](const AsyncCopy&) { return false; }, [](const Shuffle&) { return false; },
-      [](const auto&) { return true; });
-}
 
 /// A name that is used once, by the next statement, only makes the code longer.
 Stmts without_needless_names(const Stmts& code) {
@@ -38,24 +32,6 @@ Stmts without_needless_names(const Stmts& code) {
 }
 
 }  // namespace
-
-Stmt map_straight_lines(const Stmt& body, const std::function<Stmts(const Stmts&)>& change) {
-  Stmts code, line;
-  const auto flush = [&] {
-    if (!line.empty()) code.push_back(block(change(line)));
-    line.clear();
-  };
-  for (const Stmt& s : statements(body)) {
-    if (!ends_straight_line(s)) {
-      line.push_back(s);
-      continue;
-    }
-    flush();
-    code.push_back(map_children(s, [&](const Stmt& child) { return map_straight_lines(child, change); }));
-  }
-  flush();
-  return block(code);
-}
 
 Stmt combine_accesses(const Stmt& body) {
   return map_straight_lines(

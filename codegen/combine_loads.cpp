@@ -2,6 +2,7 @@
 #include <map>
 
 #include "codegen/combine.h"
+#include "codegen/straight_lines.h"
 #include "codegen/vector_access.h"
 #include "ir/affine.h"
 #include "ir/visit.h"
@@ -47,6 +48,9 @@ Expr join_registers(const Expr& e) {
   }
   return start % e->type.lanes == 0 ? load(first->buffer, {start}, boolean(true), e->type.lanes) : e;
 }
+
+/// It can be tested ahead of the statement that reads.
+bool has_known_predicate(const Expr& read) { return !read->predicate()->reads_memory; }
 
 class LoadCombiner {
  public:
@@ -95,11 +99,6 @@ class LoadCombiner {
     return done_[e] = result;
   }
 
-  Expr name(const Buffer& buffer, const Expr& value) {
-    code_.push_back(make(Let{variable(buffer->tensor + "_value", value->type), value}));
-    return as<Let>(code_.back())->var;
-  }
-
   /// Loads the widest vector around `read` that its neighbours justify.
   void fetch(Group& group, const Expr& read) {
     const Buffer& buffer = read->buffer;
@@ -117,11 +116,11 @@ class LoadCombiner {
       return other->predicate() == read->predicate();
     };
     const Lanes uniform = lanes_around(has_same_predicate, widest_cover(buffer));
-    const Lanes ragged = lanes_around([](const Expr& other) { return !other->predicate()->reads_memory; }, 1);
-    if (ragged.count > uniform.count) return fetch_ragged(group, read, ragged);
+    const Lanes ragged = lanes_around(has_known_predicate, 1);
+    if (has_known_predicate(read) && ragged.count > uniform.count) return fetch_ragged(group, read, ragged);
 
     const Expr start = rewrite(group.chunk.start + uniform.first), predicate = rewrite(read->predicate());
-    const Expr vector = name(buffer, load(buffer, {start}, predicate, uniform.count));
+    const Expr vector = name_value_of(buffer, load(buffer, {start}, predicate, uniform.count), code_);
     for (const auto& [lane, other] : group.reads) {
       if ((uniform.mask() >> lane & 1) != 0 && has_same_predicate(other))
         group.values.emplace(other, extract(vector, lane - uniform.first));
@@ -137,7 +136,7 @@ class LoadCombiner {
         {.name = buffer->tensor + "_lanes", .dtype = buffer->dtype, .shape = {lanes.count}, .space = local});
     Exprs reads(lanes.count), scalars;
     for (const auto& [lane, other] : group.reads) {
-      if ((lanes.mask() >> lane & 1) == 0 || group.values.contains(other) || other->predicate()->reads_memory)
+      if ((lanes.mask() >> lane & 1) == 0 || group.values.contains(other) || !has_known_predicate(other))
         continue;
       if (Expr& chosen = reads[lane - lanes.first]; chosen != read) chosen = other;
     }
@@ -148,7 +147,7 @@ class LoadCombiner {
     }
     code_.push_back(branch(all, make(Store{held, {0}, load(buffer, {start}, boolean(true), lanes.count)}),
                            make(Store{held, {0}, pack(scalars)})));
-    const Expr vector = name(buffer, load(held, {0}, boolean(true), lanes.count));
+    const Expr vector = name_value_of(buffer, load(held, {0}, boolean(true), lanes.count), code_);
     for (int lane = 0; lane < lanes.count; ++lane) group.values.emplace(reads[lane], extract(vector, lane));
   }
 

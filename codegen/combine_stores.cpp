@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "codegen/combine.h"
+#include "codegen/straight_lines.h"
 #include "codegen/vector_access.h"
 #include "ir/visit.h"
 
@@ -67,8 +68,7 @@ class StoreCombiner {
     group.lanes[chunk.lane] = write;
   }
 
-  void flush(
-      Buffer buffer) {  // NOLINT(performance-unnecessary-value-param): it may be the key that is erased
+  void flush(const Buffer& buffer) {
     const auto groups = pending_.extract(buffer);
     if (groups.empty()) return;
     for (const auto& [start, group] : groups.mapped()) {
@@ -124,12 +124,10 @@ class StoreCombiner {
     Stmts scalars;
     Expr all = boolean(true);
     for (const auto& [store, position, is_async] : writes) {
-      Expr value = store.value;
-      code_[position] = block({});
-      if (value->reads_memory) {
-        code_[position] = make(Let{variable(store.buffer->tensor + "_value", value->type), value});
-        value = as<Let>(code_[position])->var;
-      }
+      Stmts read_here;
+      const Expr value =
+          store.value->reads_memory ? name_value_of(store.buffer, store.value, read_here) : store.value;
+      code_[position] = block(read_here);
       values.push_back(value);
       scalars.push_back(make(Store{store.buffer, store.indices, value, store.predicate}));
       all = all && store.predicate;

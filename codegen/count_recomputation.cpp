@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "codegen/bound_loops.h"
 #include "codegen/passes.h"
 #include "ir/visit.h"
 
@@ -40,11 +41,8 @@ void count(const Nest& nest, const Stmt& s, Expr trips, std::vector<Recomputatio
 }  // namespace
 
 std::vector<Recomputation> count_recomputation(const Nest& nest) {
-  Expr blocks = 1;
-  for (const auto& [var, axis, persistent] : nest.bound)
-    blocks = is_block_axis(axis) ? blocks * var->var->extent : blocks;
   std::vector<Recomputation> found;
-  count(nest, nest.body, blocks, found);
+  count(nest, nest.body, product(block_loop_extents(nest)), found);
   return found;
 }
 

@@ -127,27 +127,30 @@ class AllReducer {
   Stmts code_;
 };
 
+/// Neighbours along the same axes are expanded together, so that they share their barriers.
+Stmt expand_in(const Stmt& body, const Launch& launch, const Machine& machine) {
+  Stmts code;
+  std::vector<AllReduce> batch;
+  const auto flush = [&] {
+    if (!batch.empty()) code.push_back(AllReducer(launch, machine, std::exchange(batch, {})).code());
+  };
+  for (const Stmt& s : statements(body)) {
+    const auto* all = as<AllReduce>(s);
+    if (all == nullptr || (!batch.empty() && batch[0].axes != all->axes)) flush();
+    if (all != nullptr) {
+      batch.push_back(*all);
+    } else {
+      code.push_back(map_children(s, [&](const Stmt& child) { return expand_in(child, launch, machine); }));
+    }
+  }
+  flush();
+  return block(code);
+}
+
 }  // namespace
 
 Stmt expand_all_reduce(const Launch& launch, const Machine& machine) {
-  const auto expand = [&](auto& self, const Stmt& s) -> Stmt {
-    // Neighbours share their barriers.
-    Stmts code;
-    std::vector<AllReduce> batch;
-    const auto flush = [&] {
-      if (!batch.empty()) code.push_back(AllReducer(launch, machine, std::exchange(batch, {})).code());
-    };
-    for (const Stmt& inner : statements(s)) {
-      const auto* all = as<AllReduce>(inner);
-      if (all == nullptr || (!batch.empty() && batch[0].axes != all->axes)) flush();
-      all != nullptr
-          ? batch.push_back(*all)
-          : code.push_back(map_children(inner, [&](const Stmt& child) { return self(self, child); }));
-    }
-    flush();
-    return block(code);
-  };
-  return expand(expand, launch.body);
+  return expand_in(launch.body, launch, machine);
 }
 
 }  // namespace lanewise::codegen

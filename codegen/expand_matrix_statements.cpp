@@ -36,13 +36,15 @@ Stmt for_each_register(const Buffer& buffer, const std::function<Store(const Exp
 /// One Mma, and the Copies that begin and end its accumulator.
 class Expansion {
  public:
-  Expansion(const Mma& mma, const Nest& nest, const Machine& machine)
+  /// Adds the tiles that its instructions read from shared memory to `read_in_place`.
+  Expansion(const Mma& mma, const Nest& nest, const Machine& machine, std::vector<Buffer>& read_in_place)
       : choice_(choose_instruction(mma, machine)),
         mma_(choice_.mma),
         shape_(*choice_.instruction),
         whole_(mma.accumulator->buffer),
         loads_matrices_(machine.has_matrix_load),
-        thread_(nest.thread_ids[0]) {
+        thread_(nest.thread_ids[0]),
+        read_in_place_(read_in_place) {
     const Expr& wave = nest.thread_ids[1];
     if (shape_.scope == Scope::warpgroup) thread_ = thread_ + wave * machine.wave_size;
     if (choice_.waves > 1) first_row_ = wave * (choice_.rows * shape_.m);
@@ -57,20 +59,12 @@ class Expansion {
     return copy != nullptr && std::ranges::count(copy->coordinates, mma_.m) > 0 ? spread(copy->element) : s;
   }
 
-  /// Tiles whose layout the instructions dictate, and what becomes of them.
-  [[nodiscard]] const std::vector<std::pair<Buffer, Buffer>>& relaid() const { return relaid_; }
-
  private:
   static Exprs outer(std::span<const Expr> list) { return {list.begin(), list.end() - 2}; }
   [[nodiscard]] int64_t box_registers() const { return choice_.rows * choice_.columns * shape_.c.slots(); }
   [[nodiscard]] Expr place_in_box() const { return (row_ * choice_.columns + column_) * shape_.c.slots(); }
   [[nodiscard]] Expr box_start(std::span<const Expr> indices) const {
     return Layout::dense(outer(whole_->shape)).offset_of(outer(indices)) * box_registers();
-  }
-
-  void relay(const Buffer& tile, const Buffer& replacement) {
-    if (std::ranges::count(relaid_, tile, &std::pair<Buffer, Buffer>::first) == 0)
-      relaid_.emplace_back(tile, replacement);
   }
 
   /// Each thread does `element` for the part of the box that it holds.
@@ -105,20 +99,15 @@ class Expansion {
 
   [[nodiscard]] bool suits_matrix_load(const std::optional<TileWindow>& window, const Side& side) const {
     if (!loads_matrices_ || !window || (window->transposed && size_of(shape_.operand) != 2)) return false;
-    const int64_t chunk = widest_access_bytes / size_of(shape_.operand);
+    const int64_t chunk = widest_lanes(shape_.operand);
     const bool is_padded = side.first->range.high + side.count * side.length > side.var->range.high + 1 ||
                            choice_.steps * shape_.k > mma_.k->range.high + 1;
     return !is_padded && is_multiple(window->first_column, chunk) &&
            is_multiple(window->tile->shape.back(), chunk) && window->tile->wanted.elements % chunk == 0;
   }
 
-  Stmt load_matrices(const Buffer& fragments, const Expr& operand, const TileWindow& window,
-                     const Side& side) {
-    if (window.tile->wanted.kind == LayoutChoice::Kind::automatic) {
-      BufferNode swizzled = *window.tile;
-      swizzled.wanted = {LayoutChoice::Kind::swizzled, widest_access_bytes / size_of(shape_.operand)};
-      relay(window.tile, make_buffer(std::move(swizzled)));
-    }
+  [[nodiscard]] Stmt load_matrices(const Buffer& fragments, const Expr& operand, const TileWindow& window,
+                                   const Side& side) const {
     const Exprs words = all_words_of(fragments);
     const int lanes = words[0]->type.lanes;
     Stmts loads;
@@ -150,7 +139,7 @@ class Expansion {
   }
 
   /// The words of the fragment number `position`, for each of `operands`.
-  std::vector<Exprs> fetch(const Exprs& operands, const Side& side, const Expr& position, Stmts& code) {
+  std::vector<Exprs> fetch(const Exprs& operands, const Side& side, const Expr& position, Stmts& code) const {
     std::unordered_map<Expr, Buffer> loaded;
     std::vector<Exprs> words;
     for (const Expr& operand : operands) {
@@ -184,7 +173,7 @@ class Expansion {
                              : nullptr;
   }
 
-  Stmt multiply_in_waves() {
+  [[nodiscard]] Stmt multiply_in_waves() const {
     Stmts code, chain;
     const auto a = fetch(mma_.a, {mma_.m, first_row_, shape_.a, shape_.m, choice_.rows}, row_, code);
     const auto b = fetch(mma_.b, {mma_.n, 0, shape_.b, shape_.n, choice_.columns}, column_, code);
@@ -201,7 +190,7 @@ class Expansion {
   /// The first element that an instruction reads, and whether k runs across the tile's rows.
   std::pair<Expr, bool> in_place(const Expr& operand, const Expr& side, const Expr& start) {
     const TileWindow window = *window_in_tile(operand, side, mma_.k);
-    relay(window.tile, in_panels(window.tile));
+    if (std::ranges::count(read_in_place_, window.tile) == 0) read_in_place_.push_back(window.tile);
     return {substitute(operand, {{side, start}, {mma_.k, step_ * shape_.k}}), window.transposed};
   }
 
@@ -231,25 +220,20 @@ class Expansion {
   Expr thread_, first_row_ = 0;
   Expr row_ = loop_variable("row", choice_.rows), column_ = loop_variable("column", choice_.columns);
   Expr step_ = loop_variable("step", choice_.steps);
-  std::vector<std::pair<Buffer, Buffer>> relaid_;
+  std::vector<Buffer>& read_in_place_;
 };
 
 }  // namespace
 
 Stmt expand_matrix_statements(const Nest& nest, const Machine& machine) {
   Stmt body = nest.body;
-  std::unordered_map<Buffer, Buffer> relaid;
+  std::vector<Buffer> read_in_place;
   for_each_stmt(nest.body, [&](const Stmt& original) {
     if (as<Mma>(original) == nullptr) return;
-    Expansion expansion(*as<Mma>(original), nest, machine);
+    Expansion expansion(*as<Mma>(original), nest, machine, read_in_place);
     body = rewrite_stmts(body, [&](const Stmt& s) { return expansion.expand(s); });
-    for (const auto& [tile, replacement] : expansion.relaid()) {
-      // Matrices can be loaded from panels too.
-      if (!relaid.contains(tile) || replacement->wanted.kind == LayoutChoice::Kind::panels)
-        relaid[tile] = replacement;
-    }
   });
-  for (const auto& [tile, replacement] : relaid) body = replace_tile(body, tile, replacement);
+  for (const Buffer& tile : read_in_place) body = replace_tile(body, tile, in_panels(tile));
   return body;
 }
 

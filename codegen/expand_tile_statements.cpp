@@ -63,7 +63,7 @@ Expr vector_in_turn(const Copy& copy, const Expr& turn, int lanes) {
 Stmt expand(const Copy& copy, Launch& launch) {
   invariant(copy.scope == Scope::block, "a copy by less than a block");
   const int64_t elements = *as_integer(product(Region{copy.coordinates}.extents()));
-  int lanes = widest_access_bytes / size_of(copy.element.buffer->dtype);
+  int lanes = widest_lanes(copy.element.buffer->dtype);
   std::optional<Narrowing> narrowing;
   for (; lanes > 1; lanes /= 2) {
     if (elements % lanes != 0) continue;

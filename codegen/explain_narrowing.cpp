@@ -2,8 +2,8 @@
 #include <bit>
 
 #include "codegen/passes.h"
+#include "codegen/shared_tiles.h"
 #include "codegen/vector_access.h"
-#include "ir/affine.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -16,9 +16,8 @@ std::vector<Narrowing> explain_narrowing(const Stmt& rolled, const StorageMap& t
     Storage storage = {access.buffer, access.buffer->layout};
     if (access.buffer->space == shared) {
       // The compiler weighs the layouts that it picks, and a tile in another order was asked for.
-      const bool is_users_layout = access.buffer->wanted.kind != LayoutChoice::Kind::automatic;
-      const bool is_own_fill =
-          is_store && !access.indices.empty() && (!is_users_layout || !uses(access.indices.back(), loop.var));
+      const bool is_own_fill = is_store && !access.indices.empty() &&
+                               (!has_users_layout(access.buffer) || !uses(access.indices.back(), loop.var));
       if (is_own_fill || !tiles.contains(access.buffer)) return;
       storage = tiles.at(access.buffer);
     }

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "codegen/combine.h"
 #include "codegen/passes.h"
+#include "codegen/straight_lines.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -38,28 +38,31 @@ Stmts forward_in_line(const Stmts& code, const std::vector<Buffer>& refilled) {
     const auto* store = as<Store>(s);
     const Expr place = store != nullptr ? load(store->buffer, store->indices) : Expr();
     if (const auto places = stored.find(written_by(s)); places != stored.end()) {
-      if (store == nullptr || !differ_by_constants(places->second.begin()->first->indices(), store->indices))
-        stored.erase(places);
+      const bool spares_others =
+          store != nullptr && differ_by_constants(places->second.begin()->first->indices(), store->indices);
+      if (spares_others) places->second.erase(place);
+      if (!spares_others || places->second.empty()) stored.erase(places);
     }
     if (store == nullptr || !read_back.contains(place) || store->predicate->reads_memory ||
         std::ranges::any_of(store->indices, &ExprNode::reads_memory, &Expr::get)) {
       result.push_back(s);
       continue;
     }
-    const Let let = {variable(store->buffer->tensor + "_value", store->value->type), store->value};
-    const Store named = {store->buffer, store->indices, let.var, store->predicate};
-    stored[store->buffer].insert_or_assign(place, named);
-    result.insert(result.end(), {make(let), make(named)});
+    const Store named = {store->buffer, store->indices, name_value_of(store->buffer, store->value, result),
+                         store->predicate};
+    stored[store->buffer].emplace(place, named);
+    result.push_back(make(named));
   }
   return result;
 }
 
 }  // namespace
 
-Stmt forward_stores(const Stmt& body, const Nest& nest, std::vector<Buffer> rings) {
+Stmt forward_stores(const Stmt& body, const Nest& nest, const std::vector<Buffer>& rings) {
   // Another thread may fill the same place of these next time.
-  for (const Tile& tile : nest.tiles) rings.push_back(tile.buffer);
-  return map_straight_lines(body, [&](const Stmts& line) { return forward_in_line(line, rings); });
+  std::vector<Buffer> refilled = rings;
+  for (const Tile& tile : nest.tiles) refilled.push_back(tile.buffer);
+  return map_straight_lines(body, [&](const Stmts& line) { return forward_in_line(line, refilled); });
 }
 
 }  // namespace lanewise::codegen

@@ -1,18 +1,14 @@
 #include <utility>
 
 #include "codegen/passes.h"
+#include "codegen/queries.h"
+#include "codegen/shared_tiles.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
 namespace {
 
 using namespace ir;
-
-bool writes_to(const Stmt& s, const Buffer& tile) {
-  bool found = false;
-  for_each_stmt(s, [&](const Stmt& inner) { found |= written_by(inner) == tile; });
-  return found;
-}
 
 /// The statement that fills `tile` from finished sums, if it is the last thing in `s` and runs just once.
 Stmt epilogue_in(const Stmt& s, const Buffer& tile) {
@@ -43,16 +39,6 @@ Stmt in_turns(const Stmt& epilogue, const Copy& copy, const Buffer& part) {
 }
 
 }  // namespace
-
-int64_t shared_tile_bytes(const Stmt& s, int buffers) {
-  int64_t bytes = 0;
-  if (const auto* produce = as<Produce>(s)) {
-    for (const Buffer& tile : produce->buffers) bytes += tile->space == shared ? bytes_of(tile) * buffers : 0;
-  }
-  const int inside = as<For>(s) != nullptr ? as<For>(s)->buffers : as<Block>(s) != nullptr ? buffers : 1;
-  for (const Stmt& child : children_of(s)) bytes += shared_tile_bytes(child, inside);
-  return bytes;
-}
 
 Stmt gather_in_parts(const Stmt& body, const Machine& machine) {
   constexpr int64_t for_alignment = 1024, shortest_row_bytes = 32;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 
 #include "codegen/passes.h"
 #include "ir/affine.h"
@@ -10,7 +11,7 @@ namespace {
 
 using namespace ir;
 
-constexpr int64_t narrow_limit = (int64_t{1} << 31) - 1;
+constexpr int64_t narrow_limit = std::numeric_limits<int32_t>::max();
 
 /// At least as large as both, where no atom is negative.
 Expr envelope(const Expr& a, const Expr& b) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "codegen/passes.h"
+#include "codegen/queries.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -38,11 +39,12 @@ class BarrierInserter {
     if (as<Barrier>(s) != nullptr) pending = {};
     if (as<Block>(s) != nullptr)
       return map_children(s, [&](const Stmt& child) { return run(child, pending); });
-    const Effects own = effects_of(s);
+    const Effects all = effects_of(s);
     // A barrier goes as far out as it can. Code that has none inside it is free to diverge.
-    if (children_of(s).empty() || !(own.conflicts_with(own) || has_barrier(s))) return guard(s, own, pending);
+    if (children_of(s).empty() || !(all.conflicts_with(all) || contains<Barrier>(s)))
+      return guard(s, all, pending);
 
-    const Stmt before = guard(block({}), effects_of(make(Print{.values = operands_of(s)})), pending);
+    const Stmt before = guard(block({}), own_effects_of(s), pending);
     if (as<For>(s) != nullptr) {
       // What is pending at the loop's head grows with each pass until it includes the back edge's.
       for (;;) {
@@ -70,22 +72,22 @@ class BarrierInserter {
     return conflicts ? block({make(Barrier{}), s}) : s;
   }
 
-  static bool has_barrier(const Stmt& s) {
-    return as<Barrier>(s) != nullptr || std::ranges::any_of(children_of(s), has_barrier);
-  }
-
-  Effects effects_of(const Stmt& s) {
-    if (const auto found = known_.find(s); found != known_.end()) return found->second;
+  /// Without those of the statements in `s`.
+  [[nodiscard]] Effects own_effects_of(const Stmt& s) const {
     const auto counts = [&](const Buffer& buffer) {
       return buffer && buffer->space == shared && std::ranges::count(rings_, buffer) == 0;
     };
     Effects effects;
-    for (const Expr& operand : operands_of(s)) {
-      for (const Expr& read : loads_in(operand)) {
-        if (counts(read->buffer)) effects.reads.insert(read->buffer);
-      }
+    for (const Expr& read : own_loads(s)) {
+      if (counts(read->buffer)) effects.reads.insert(read->buffer);
     }
     if (counts(written_by(s))) effects.writes.insert(written_by(s));
+    return effects;
+  }
+
+  Effects effects_of(const Stmt& s) {
+    if (const auto found = known_.find(s); found != known_.end()) return found->second;
+    Effects effects = own_effects_of(s);
     for (const Stmt& child : children_of(s)) effects.add(effects_of(child));
     return known_[s] = effects;
   }

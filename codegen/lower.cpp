@@ -4,10 +4,11 @@
 
 #include <algorithm>
 
+#include "codegen/machine_limits.h"
 #include "codegen/passes.h"
+#include "codegen/vector_access.h"
 #include "ir/error.h"
 #include "ir/nest/bounds.h"
-#include "ir/printer.h"
 #include "ir/verifier.h"
 #include "ir/visit.h"
 
@@ -43,33 +44,6 @@ std::string identifier(const std::string& name, size_t number) {
   return fmt::format("kernel{}_{}", number, plain);
 }
 
-void check_shared_memory(const Launch& launch, const StorageMap& tiles, const std::vector<Buffer>& rings,
-                         const Machine& machine) {
-  const int64_t bytes = shared_bytes(launch);
-  if (bytes <= machine.max_shared_bytes) return;
-  std::string list;
-  for (const Buffer& flat : buffers_in(launch, shared)) {
-    const Buffer& tile =
-        std::ranges::find(tiles, flat, [](const auto& entry) { return entry.second.flat; })->first;
-    const bool is_ring = std::ranges::count(rings, flat) > 0;
-    list += fmt::format("\n  {}: {} bytes, {}{}{}", flat->name, bytes_of(flat),
-                        is_ring ? fmt::format("{} pipeline buffers of ", to_string(tile->shape[0])) : "",
-                        name_of(flat->dtype), to_string(std::span(tile->shape).subspan(is_ring ? 1 : 0)));
-  }
-  throw BuildError(
-      fmt::format("a block needs {} bytes of shared memory, but {} allows {}. Use smaller tiles or fewer "
-                  "pipeline buffers, or attach further in:{}",
-                  bytes, machine.name, machine.max_shared_bytes, list));
-}
-
-void check_types(const Launch& launch, const Machine& machine) {
-  if (machine.has_f64) return;
-  for_each_node(launch.body, [&](const Expr& e) {
-    if (e->dtype() == f64)
-      throw BuildError(fmt::format("the kernel uses f64, which {} does not have", machine.name));
-  });
-}
-
 class Lowering {
  public:
   Lowering(const Plan& plan, const Machine& machine, const Assumptions& assumptions)
@@ -91,6 +65,7 @@ class Lowering {
 
  private:
   Launch lower(const Stage& stage, Nest nest) {
+    check_block(nest, machine_);
     Launch launch = {.name = identifier(stage.name, program_.launches.size())};
     launch.recomputations = count_recomputation(nest);
     nest.body = expand_matrix_statements(nest, machine_);
@@ -149,9 +124,9 @@ class Lowering {
       }
       const bool may_alias =
           arguments[n].in_place_of >= 0 || std::ranges::count(arguments, n, &Argument::in_place_of) > 0;
-      binding.buffer =
-          add_storage(tensor, packed ? tensor->layout : Layout::strided(tensor->shape, binding.strides),
-                      {.alignment = packed ? 16 : size_of(tensor->dtype), .may_alias = may_alias});
+      binding.buffer = add_storage(
+          tensor, packed ? tensor->layout : Layout::strided(tensor->shape, binding.strides),
+          {.alignment = packed ? widest_access_bytes : size_of(tensor->dtype), .may_alias = may_alias});
     }
     program_.bindings.push_back(binding);
   }

@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "codegen/bound_loops.h"
 #include "codegen/passes.h"
+#include "codegen/shared_tiles.h"
 #include "ir/nest/iteration.h"
 #include "ir/visit.h"
 
@@ -29,11 +31,8 @@ int64_t resident_blocks(const Nest& nest, const Machine& machine) {
 
 void make_persistent(Nest& nest, const Machine& machine, bool launch_per_step) {
   int cluster = 0;
-  std::array<Expr, 3> extents = {1, 1, 1};
-  for (const BoundLoop& loop : nest.bound) {
-    cluster = std::max(cluster, loop.persistent);
-    if (is_block_axis(loop.axis)) extents[dimension_of(loop.axis)] = loop.var->var->extent;
-  }
+  for (const BoundLoop& loop : nest.bound) cluster = std::max(cluster, loop.persistent);
+  const std::array<Expr, 3> extents = block_loop_extents(nest);
   if (cluster == 0 || product(extents) == Expr(0)) return;
 
   // The blocks of a cluster take neighbouring tiles, on every trip.
@@ -55,11 +54,7 @@ void make_persistent(Nest& nest, const Machine& machine, bool launch_per_step) {
   nest.bound.push_back({id, block_x, cluster});
 
   const auto walk = [&](const Stmt& body) {
-    const Stmt unbound = rewrite_stmts(body, [&](const Stmt& s) {
-      const auto* loop = as<For>(s);
-      return loop != nullptr && at.contains(loop->var) ? loop->body : s;
-    });
-    return make(For{trip, ceil_div(groups - id / unit, resident), substitute(unbound, at)});
+    return make(For{trip, ceil_div(groups - id / unit, resident), unbind(body, at)});
   };
   nest.body = launch_per_step ? map_children(nest.body, walk) : walk(nest.body);
 }

@@ -7,6 +7,7 @@
 
 #include "codegen/opencl_names.h"
 #include "codegen/opencl_operations.h"
+#include "codegen/queries.h"
 #include "ir/error.h"
 #include "ir/visit.h"
 
@@ -30,10 +31,6 @@ Stmt split_vector_operations(const Stmt& body) {
     }
     return pack(std::move(lanes));
   })(body);
-}
-
-bool is_broadcast(const Expr& e) {
-  return e->op == Op::Pack && std::ranges::count(e->args, e->args[0]) == std::ssize(e->args);
 }
 
 bool is_register(const Expr& e) {
@@ -125,14 +122,7 @@ class KernelWriter {
   }
 
   void declare_tiles() {
-    const auto note = [&](const Buffer& buffer, const Expr& index, int lanes) {
-      if (buffer->space != Space::local || *as_integer(index) % lanes != 0) return;
-      tiles_[buffer].width = std::max(tiles_[buffer].width, lanes);
-    };
-    for (const Expr& read : loads_in(body_)) note(read->buffer, read->indices()[0], read->type.lanes);
-    for_each_stmt(body_, [&](const Stmt& s) {
-      if (const auto* store = as<Store>(s)) note(store->buffer, store->indices[0], store->value->type.lanes);
-    });
+    for (const auto& [buffer, lanes] : widest_register_accesses(body_)) tiles_[buffer].width = lanes;
     for (const Buffer& buffer : buffers_in(body_)) {
       if (buffer->space == Space::local) declare_registers(buffer);
       if (buffer->space != Space::shared) continue;
@@ -320,7 +310,7 @@ class KernelWriter {
 
   void write(const Barrier& /*barrier*/) { line("barrier(CLK_LOCAL_MEM_FENCE);"); }
   void write(const ScheduleFence& /*fence*/) {}
-  void write(const auto& /*other*/) { internal_error("OpenCL has no shuffles and no asynchronous copies"); }
+  void write(const auto& /*other*/) { internal_error("a statement that OpenCL C lacks"); }
 
   void forget(Exprs& values, size_t kept) {
     for (; values.size() > kept; values.pop_back()) named_.erase(values.back());
@@ -358,23 +348,14 @@ class KernelWriter {
 
 }  // namespace
 
-bool needs_f64(const Program& program) {
-  bool found = false;
-  for (const Launch& launch : program.launches) {
-    for (const Buffer& buffer : launch.buffers) found |= buffer->dtype == f64;
-    for (const Parameter& parameter : launch.parameters) found |= parameter.var->dtype() == f64;
-    for_each_node(launch.body, [&](const Expr& e) { found |= e->dtype() == f64; });
-  }
-  return found;
-}
-
 std::string emit_opencl(const Program& program, bool offers_ptx) {
   opencl::Operations operations(offers_ptx);
   std::vector<std::string> kernels;
   for (const Launch& launch : program.launches) {
     kernels.push_back(KernelWriter(launch, program.assumptions.packed, operations).text());
   }
-  return fmt::format("{}{}{}", needs_f64(program) ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n\n" : "",
+  const bool needs_f64 = std::ranges::any_of(program.launches, uses_f64, &Launch::body);
+  return fmt::format("{}{}{}", needs_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n\n" : "",
                      operations.definitions(), fmt::join(kernels, "\n"));
 }
 

@@ -11,12 +11,8 @@ namespace lanewise::codegen {
 /// - a cl_mem for each of Launch::buffers;
 /// - each of Launch::parameters: an index in the launch's index_bits, any other in its size in memory;
 /// - unless Assumptions::packed, a cl_long for each of Launch::buffers: the bytes from the start of the
-/// cl_mem
-///   to the array's first element. In a packed program every array starts where its cl_mem does.
+///   cl_mem to the array's first element. In a packed program every array starts where its cl_mem does.
 /// With `offers_ptx`, some operations also have a form in PTX, which only NVIDIA's compiler sees.
 std::string emit_opencl(const ir::Program& program, bool offers_ptx);
-
-/// Whether the program computes in f64, which not every device can.
-bool needs_f64(const ir::Program& program);
 
 }  // namespace lanewise::codegen

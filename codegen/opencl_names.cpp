@@ -13,8 +13,7 @@ constexpr std::string_view reserved_words =
     "enum extern false for generic global goto if imaginary inline kernel linux local nullptr pipe private "
     "read_only read_write register restrict return signed sizeof static static_assert struct switch "
     "thread_local true typedef typeof typeof_unqual uniform union unix unsigned vec_step vector void "
-    "volatile "
-    "while write_only kernel_exec "
+    "volatile while write_only kernel_exec "
     "barrier ceil cos erf exp exp2 fabs floor fma fmax fmin isnan log log2 max min pow printf rint rsqrt sin "
     "sqrt tanh ";
 constexpr std::string_view type_words =

@@ -98,7 +98,7 @@ bool Operations::has_vector_form(const ir::Expr& e) {
   return is_float(e->dtype()) && !needs_scalars && !is_unreliable;
 }
 
-/// `body` names its operands a and b, their type {T}, and the type in which that wraps {U}.
+/// `body` names its operands a and b, their type {T}, its width {bits}, and the type in which it wraps {U}.
 Text Operations::call_helper(std::string_view name, DType result, DType operand, std::string_view body,
                              std::span<const Text> operands) {
   const std::string function = fmt::format("lw_{}_{}", name, name_of(concrete(operand)));
@@ -142,7 +142,7 @@ Text Operations::cast(DType from, DType to, std::span<const Text> operand) {
     const char* ptx = R"(uint pair;
   __asm__("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(a));
   return pair;)";
-    return helper(from == f32 ? with_ptx(ptx, portable) : portable);
+    return helper(with_ptx(ptx, portable));
   }
   if (!is_float(from) || is_float(to)) return converted(to, operand[0]);
   // Drivers disagree about what convert_int_sat does with NaN and at the ends of the range.

@@ -6,7 +6,8 @@
 #include "ir/nest/nest.h"
 #include "ir/program.h"
 
-// The passes of lower(), in the order in which it runs them. Each is in the file of its name.
+// The passes of lower(), in the order in which it runs them. Each is in the file of its name, or shares one
+// with its companion.
 namespace lanewise::codegen {
 
 // On the whole plan.
@@ -29,13 +30,14 @@ ir::Plan repack_operands(ir::Plan plan, const Machine& machine, const ir::Assump
 
 // On one launch.
 
-/// A tensor in global memory.
+/// A tensor or a tile, as a flat buffer and the map into it.
 struct Storage {
   ir::Buffer flat;
   ir::Layout layout;
 };
 using StorageMap = std::unordered_map<ir::Buffer, Storage>;
 
+/// The attached stages that may evaluate more elements than their tensors have.
 std::vector<ir::Recomputation> count_recomputation(const ir::Nest& nest);
 
 /// Turns each Mma into the machine's instructions, and spreads its accumulator over their fragments.
@@ -44,8 +46,6 @@ ir::Stmt expand_matrix_statements(const ir::Nest& nest, const Machine& machine);
 /// Where shared memory is short, sends the gathered results of matrix instructions through a narrower tile,
 /// some columns at a time.
 ir::Stmt gather_in_parts(const ir::Stmt& body, const Machine& machine);
-/// Of the tiles that `s` produces, each `buffers` times or as often as its pipeline says.
-int64_t shared_tile_bytes(const ir::Stmt& s, int buffers = 1);
 
 /// If a loop is persistent, has as many blocks as run at once walk the grid.
 void make_persistent(ir::Nest& nest, const Machine& machine, bool launch_per_step);
@@ -84,18 +84,20 @@ ir::Stmt unroll(const ir::Stmt& body, const Machine& machine);
 
 /// Where a recurrence reads what it has just stored, takes the value from a register. Its stores can then
 /// join.
-ir::Stmt forward_stores(const ir::Stmt& body, const ir::Nest& nest, std::vector<ir::Buffer> rings);
+ir::Stmt forward_stores(const ir::Stmt& body, const ir::Nest& nest, const std::vector<ir::Buffer>& rings);
 
 /// Turns each AllReduce into shuffles and exchanges through shared memory.
 ir::Stmt expand_all_reduce(const ir::Launch& launch, const Machine& machine);
 
 /// Picks a layout for each shared tile by the bank model, and one for each register tile.
 StorageMap choose_layouts(const ir::Launch& launch, const Machine& machine);
-ir::Stmt flatten_tiles(const ir::Stmt& body, const StorageMap& tiles);
 
 /// Says why the accesses of vectorized loops come out narrower than the loops. Takes the body before
 /// `unroll`.
 std::vector<ir::Narrowing> explain_narrowing(const ir::Stmt& rolled, const StorageMap& tiles);
+
+/// Turns indices of tiles into offsets.
+ir::Stmt flatten_tiles(const ir::Stmt& body, const StorageMap& tiles);
 
 /// Joins the neighbouring accesses of straight-line code into aligned vectors.
 ir::Stmt combine_accesses(const ir::Stmt& body);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "codegen/passes.h"
+#include "codegen/shared_tiles.h"
 #include "codegen/vector_access.h"
 #include "ir/affine.h"
 #include "ir/nest/serial.h"
@@ -101,8 +102,8 @@ class Pipeliner {
   /// Ring slots are also worked out for trips past the last, so they must not be simplified by the loop's
   /// range.
   static For with_room_ahead(For loop) {
-    const Expr trip =
-        index_variable(loop.var->var->name, {0, loop.var->range.high + loop.buffers}, loop.var->var->extent);
+    const Expr trip = index_variable(loop.var->var->name, loop.var->range + Interval{0, loop.buffers},
+                                     loop.var->var->extent);
     loop.body = substitute(loop.body, {{loop.var, trip}});
     loop.var = trip;
     return loop;
@@ -122,7 +123,7 @@ class Pipeliner {
 
   Parts take_apart(const For& loop) {
     Parts parts = {loop};
-    std::unordered_map<Buffer, Buffer> ring_of;
+    std::unordered_map<Buffer, Buffer> ring_for;
     for (const Stmt& s : statements(loop.body)) {
       std::optional<Fill> fill = early_fill(s, loop);
       if (!fill) {
@@ -131,12 +132,12 @@ class Pipeliner {
         add_register_ring(parts, *fill);
       } else {
         const Buffer tile = fill->store.buffer;
-        ring_of[tile] = add_shared_ring(parts, *fill);
+        ring_for[tile] = add_shared_ring(parts, *fill);
       }
     }
     parts.body = statements(rewrite_accesses(block(parts.body), [&](Access access, bool /*is_write*/) {
-      if (!ring_of.contains(access.buffer)) return access;
-      access.buffer = ring_of.at(access.buffer);
+      if (!ring_for.contains(access.buffer)) return access;
+      access.buffer = ring_for.at(access.buffer);
       access.indices.insert(access.indices.begin(), loop.var % loop.buffers);
       return access;
     }));
@@ -160,10 +161,7 @@ class Pipeliner {
 
   Buffer add_shared_ring(Parts& parts, Fill fill) {
     const For& loop = parts.loop;
-    BufferNode ring = *fill.store.buffer;
-    ring.shape.insert(ring.shape.begin(), loop.buffers);
-    ring.layout = {};
-    fill.store.buffer = make_buffer(std::move(ring));
+    fill.store.buffer = ring_of(fill.store.buffer, loop.buffers);
     fill.store.indices.insert(fill.store.indices.begin(), loop.var % loop.buffers);
     if (machine_.has_async_copy && fill.suits_async_copy(loop.buffers)) {
       const Store& store = fill.store;

@@ -35,7 +35,7 @@ ExprSet register_indices(const Stmt& body) {
 Stmt lift_mask(const For& loop) {
   constexpr int64_t fewest_updates = 8;
   Exprs inner_vars = {loop.var};
-  int64_t updates = loop.var->range.high + 1;
+  int64_t updates = std::min(loop.var->range.high + 1, fewest_updates);
   Stmt innermost = loop.body;
   while (const auto* inner = as<For>(innermost)) {
     if (inner->kind == LoopKind::serial) return make(loop);

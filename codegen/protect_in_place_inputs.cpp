@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "codegen/added_stages.h"
 #include "codegen/passes.h"
+#include "codegen/vector_access.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -31,24 +33,14 @@ bool may_overwrite(const Plan& plan, const Buffer& output, const Buffer& input) 
   });
 }
 
-/// The ids are negative, like those of every loop that the user has no handle to.
 Stage copy_stage(const Buffer& from, const Buffer& to, LoopId& next_id) {
-  Stage stage = {.name = to->name};
-  Fuse all = {.whole = next_id--};
-  for (const Expr& extent : from->shape) {
-    stage.axes.push_back({loop_variable("i", extent), extent, AxisKind::parallel, next_id});
-    all.parts.push_back(next_id--);
-  }
+  auto [stage, all, block, thread, lane] = begin_stage(to->name, from->shape, next_id);
   const Exprs indices = spatial_variables(stage);
   stage.results = {{to, indices, load(from, indices)}};
-  if (indices.empty()) return stage;
-  stage.loops = {{.id = next_id--, .name = "block", .kind = LoopKind::bound, .axis = block_x},
-                 {.id = next_id--, .name = "thread", .kind = LoopKind::bound, .axis = thread_x},
-                 {.id = next_id--, .name = "lane", .kind = LoopKind::vectorized}};
-  const Split split = {all.whole,
-                       {stage.loops[0].id, stage.loops[1].id, stage.loops[2].id},
-                       {inferred_factor, 128, 16 / size_of(from->dtype)}};
-  stage.rewrites = {all, split};
+  if (!indices.empty()) {
+    stage.rewrites = {
+        all, Split{all.whole, {block, thread, lane}, {inferred_factor, 128, widest_lanes(from->dtype)}}};
+  }
   return stage;
 }
 

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <utility>
 
+#include "codegen/added_stages.h"
 #include "codegen/tensor_copies.h"
+#include "codegen/vector_access.h"
 #include "ir/nest/choose_instruction.h"
 #include "ir/nest/matrix_tiles.h"
 #include "ir/printer.h"
@@ -100,26 +103,17 @@ class Repacking {
   /// elements, and each writes a vector, or a whole sector if it transposes.
   void add_stage(const Buffer& source, const std::vector<Buffer>& targets,
                  const std::function<Exprs(const Expr&)>& values_of, const Order& order = {}) {
-    Stage& stage = made_.emplace_back(Stage{.name = targets[0]->name});
-    Fuse all = {.whole = next_id_--};
-    for (const Expr& extent : source->shape) {
-      stage.axes.push_back({loop_variable("i", extent), extent, AxisKind::parallel, next_id_});
-      all.parts.push_back(next_id_--);
-    }
+    auto [begun, all, block, thread, lane] = begin_stage(targets[0]->name, source->shape, next_id_);
+    Stage& stage = made_.emplace_back(std::move(begun));
     const Exprs indices = spatial_variables(stage), values = values_of(load(source, indices));
     for (size_t n = 0; n < targets.size(); ++n)
       stage.results.push_back({targets[n], arranged(indices, order), values[n]});
     if (indices.empty()) return;
-    stage.loops = {{.id = next_id_--, .name = "block", .kind = LoopKind::bound, .axis = block_x},
-                   {.id = next_id_--, .name = "thread", .kind = LoopKind::bound, .axis = thread_x},
-                   {.id = next_id_--, .name = "lane", .kind = LoopKind::vectorized}};
     LoopId& along = order.empty() ? all.parts.back() : all.parts[order.back()];
     const int64_t bytes = &along == &all.parts.back() ? 16 : 32;
-    const Split row = {
-        along, {next_id_--, stage.loops[2].id}, {inferred_factor, bytes / size_of(targets[0]->dtype)}};
+    const Split row = {along, {next_id_--, lane}, {inferred_factor, bytes / size_of(targets[0]->dtype)}};
     along = row.parts[0];
-    stage.rewrites = {row, all,
-                      Split{all.whole, {stage.loops[0].id, stage.loops[1].id}, {inferred_factor, 256}}};
+    stage.rewrites = {row, all, Split{all.whole, {block, thread}, {inferred_factor, 256}}};
   }
 
   static bool is_at_a_loop_of(const Stage& stage, const Cache& cache) {
@@ -157,12 +151,11 @@ class Repacking {
     const Buffer copy = aligned_like(tensor, suffix, tensor->dtype, order);
     add_stage(tensor, {copy}, value_of, order);
     move_caches(stage, tensor, {copy}, order.empty());
-    stage.terms[0] = Rewriter([&](const Expr& e) {
-      return e->buffer == tensor ? read_instead(copy, e, order) : e;
-    })(stage.terms[0]);
+    Rewriter read_copy([&](const Expr& e) { return e->buffer == tensor ? read_instead(copy, e, order) : e; });
+    stage.terms[0] = read_copy(stage.terms[0]);
   }
 
-  /// The distinct tensors that the factors read.
+  /// A factor for each distinct tensor that the product reads.
   [[nodiscard]] Exprs whole_factors(const Stage& stage, const Expr& term) const {
     for (const Expr& factor : term->args) {
       const Stage* producer = factor->op == Op::Load ? PlanIndex(plan_).producer(factor->buffer) : nullptr;
@@ -232,7 +225,7 @@ class Repacking {
         return {};
       const bool is_aligned = std::ranges::is_sorted(cache.order) &&
                               (is_packed_ || !index.is_argument(tensor)) &&
-                              is_multiple(tensor->shape.back(), 16 / size_of(tensor->dtype));
+                              is_multiple(tensor->shape.back(), widest_lanes(tensor->dtype));
       if (!is_aligned && std::ranges::count(caches, tensor, &Cache::source) == 0) caches.push_back(cache);
     }
     return caches;
@@ -256,7 +249,7 @@ class Repacking {
   const Machine& machine_;
   bool is_packed_;
   std::vector<Stage> made_;
-  LoopId next_id_ = -1'000'000;  // negative, like those of every loop that the user has no handle to
+  LoopId next_id_ = -1'000'000;  // clear of the stages that earlier passes added
 };
 
 }  // namespace

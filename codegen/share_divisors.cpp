@@ -5,6 +5,8 @@
 #include <limits>
 
 #include "codegen/passes.h"
+#include "codegen/queries.h"
+#include "codegen/straight_lines.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -16,16 +18,11 @@ using namespace ir;
 constexpr double smallest_divisor = 0x1p-40, largest_divisor = 0x1p40, smallest_quotient = 0x1p-60;
 
 bool has_one_divisor(const Expr& e) {
-  if (e->op != Op::Div || e->dtype() != f32 || e->type.lanes < 4) return false;
-  const Expr& divisors = e->args[1];
-  return divisors->op == Op::Pack && std::ranges::count(divisors->args, divisors->args[0]) == e->type.lanes;
+  return e->op == Op::Div && e->dtype() == f32 && e->type.lanes >= 4 && is_broadcast(e->args[1]);
 }
 
 Expr expand(const Expr& division, Stmts& code) {
-  const auto name = [&](const char* text, const Expr& value) {
-    code.push_back(make(Let{variable(text, value->type), value}));
-    return as<Let>(code.back())->var;
-  };
+  const auto name = [&](const char* text, const Expr& value) { return name_value(text, value, code); };
   const auto number = [](double value) { return constant(f32, value); };
   const int lanes = division->type.lanes;
   const Expr dividend = name("dividend", division->args[0]),

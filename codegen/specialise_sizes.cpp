@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "codegen/passes.h"
+#include "codegen/vector_access.h"
 #include "ir/limits.h"
 #include "ir/visit.h"
 
@@ -16,7 +17,7 @@ SizeFacts size_facts(const Plan& plan, const Assumptions& assumptions) {
     for (const Argument& argument : plan.signature.arguments) {
       const bool is_row_length = argument.shape.size() > 1 && argument.shape.back() == size;
       if (is_row_length && assumptions.aligned_rows)
-        unit = std::max<int64_t>(unit, 16 / size_of(argument.dtype));
+        unit = std::max<int64_t>(unit, widest_lanes(argument.dtype));
     }
     const int64_t most = (assumptions.narrow_index ? highest(i32).integer : limits::extent) / unit;
     const Expr count =

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/vector_access.h"
 #include "ir/nest/bounds.h"
 #include "ir/nest/matrix_tiles.h"
 #include "ir/visit.h"
@@ -43,13 +44,13 @@ std::vector<TensorCopy> as_tensor_copies(const Copy& copy, const StorageMap& sto
                &tensor = is_store ? element.buffer : read->buffer;
   const Exprs slots = is_store ? indices_of(read) : element.indices,
               indices = is_store ? element.indices : indices_of(read);
-  if (tile->space != shared || !storage.contains(tensor) || !suits_panels(tile) ||
-      !suits_copy_engine(tensor->shape) ||
+  if (tile->space != shared || slots.size() != indices.size() || !storage.contains(tensor) ||
+      !suits_panels(tile) || !suits_copy_engine(tensor->shape) ||
       element.predicate != (is_store ? in_bounds(tensor, indices) : boolean(true)))
     return {};
 
   const auto& [flat, layout] = storage.at(tensor);
-  const int64_t chunk = 16 / size_of(tensor->dtype), width = panel_width(tile);
+  const int64_t chunk = widest_lanes(tensor->dtype), width = panel_width(tile);
   TensorCopy first = {.tensor = load(flat, {0}), .shape = tensor->shape, .strides = strides_of(layout)};
   for (size_t d = 0; d < slots.size(); ++d) {
     const bool is_last = d + 1 == slots.size();
@@ -61,7 +62,8 @@ std::vector<TensorCopy> as_tensor_copies(const Copy& copy, const StorageMap& sto
                           !uses_any(origin, copy.coordinates) && !origin->reads_memory;
     const bool is_aligned = is_last ? first.strides[d] == Expr(1) && is_multiple(origin, chunk)
                                     : is_multiple(first.strides[d], chunk);
-    if (!is_plain || !is_aligned || first.box[d] > longest_box_side || flat->alignment < 16) return {};
+    if (!is_plain || !is_aligned || first.box[d] > longest_box_side || flat->alignment < widest_access_bytes)
+      return {};
   }
   std::vector<TensorCopy> copies;
   for (int64_t column = 0; column < *as_integer(tile->shape.back()); column += width) {

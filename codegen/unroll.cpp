@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "codegen/passes.h"
+#include "codegen/straight_lines.h"
 #include "codegen/vector_access.h"
 #include "ir/error.h"
 #include "ir/limits.h"
@@ -82,16 +83,13 @@ class Widener {
 
 Stmt vectorize(const Store& store, const Expr& var, int extent) {
   Stmts code;
-  const unsigned widest = widest_access_bytes / size_of(store.buffer->dtype);
+  const unsigned widest = widest_lanes(store.buffer->dtype);
   for (int first = 0, lanes = 0; first < extent; first += lanes) {
     lanes = static_cast<int>(std::min(std::bit_floor<unsigned>(extent - first), widest));
     Expr value = Widener(var, first, lanes)(store.value);
-    // Plain moves of registers and constants need no name.
-    const auto is_plain = [&](const Expr& lane) { return lane->op == Op::Const; };
-    if (lanes > 1 && !(value->op == Op::Pack && std::ranges::all_of(value->args, is_plain))) {
-      code.push_back(make(Let{variable(store.buffer->tensor + "_value", value->type), value}));
-      value = as<Let>(code.back())->var;
-    }
+    const auto is_constant = [](const Expr& lane) { return lane->op == Op::Const; };
+    if (lanes > 1 && !(value->op == Op::Pack && std::ranges::all_of(value->args, is_constant)))
+      value = name_value_of(store.buffer, value, code);
     for (int lane = 0; lane < lanes; ++lane) {
       const Substitution at = {{var, first + lane}};
       const Expr predicate = substitute(store.predicate, at);

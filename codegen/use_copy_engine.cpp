@@ -3,6 +3,8 @@
 // the loops around, so the next tile's operands arrive while this one's results are stored.
 #include <algorithm>
 
+#include "codegen/queries.h"
+#include "codegen/shared_tiles.h"
 #include "codegen/tensor_copies.h"
 #include "ir/nest/bounds.h"
 #include "ir/nest/matrix_tiles.h"
@@ -16,10 +18,6 @@ using Action = Signal::Action;
 using Step = MatrixSync::Step;
 
 constexpr int feeder_registers = 40;
-
-bool reads(const Stmt& s, const Buffer& tile) {
-  return std::ranges::any_of(loads_in(s), [&](const Expr& read) { return read->buffer == tile; });
-}
 
 /// A loop whose tiles the copy engine can all fill, and only matrix instructions read.
 struct FedLoop {
@@ -99,8 +97,9 @@ class Feeding {
     bool has_other_reader = false;
     for_each_stmt(fed_.work, [&](const Stmt& s) {
       if (as<MatrixMultiply>(s) != nullptr) return;
-      for (const auto& fill : fed_.fills)
-        has_other_reader |= reads(make(Print{.values = operands_of(s)}), fill[0].tile->buffer);
+      for (const Expr& read : own_loads(s)) {
+        for (const auto& fill : fed_.fills) has_other_reader |= read->buffer == fill[0].tile->buffer;
+      }
     });
     return !fed_.fills.empty() && !has_other_reader;
   }
@@ -214,10 +213,7 @@ class Feeding {
   }
 
   Buffer make_ring(const Buffer& tile) {
-    BufferNode description = *tile;
-    description.shape.insert(description.shape.begin(), buffers());
-    description.layout = {};
-    Buffer ring = make_buffer(std::move(description));
+    Buffer ring = ring_of(tile, buffers());
     nest_.body = rewrite_accesses(nest_.body, [&](Access access, bool /*is_write*/) {
       if (access.buffer != tile) return access;
       access.indices.insert(access.indices.begin(), step_ % buffers());
@@ -228,16 +224,14 @@ class Feeding {
 
   /// `wait` goes as late as it can before the writes to `tile`.
   static Stmt before_writes(const Stmt& s, const Buffer& tile, const Stmt& wait) {
-    bool writes = false;
-    for_each_stmt(s, [&](const Stmt& inner) { writes |= written_by(inner) == tile; });
-    if (!writes) return s;
+    if (!writes_to(s, tile)) return s;
     if (!contains<MatrixMultiply>(s)) return block({wait, s});
     return map_children(s, [&](const Stmt& child) { return before_writes(child, tile, wait); });
   }
 
   /// Results that were gathered in a shared tile leave it while the next ones are computed.
   [[nodiscard]] Stmt store_results(Stmt body, const Expr& is_issuer) const {
-    std::vector<Expr> corners;
+    Exprs corners;
     body = rewrite_stmts(body, [&](const Stmt& s) {
       const auto* copy = as<Copy>(s);
       if (copy == nullptr || copy->element.buffer->space != Space::global) return s;

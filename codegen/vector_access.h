@@ -11,6 +11,7 @@
 namespace lanewise::codegen {
 
 inline constexpr int widest_access_bytes = 16;
+inline int widest_lanes(DType type) { return widest_access_bytes / size_of(type); }
 
 /// The aligned run of elements that an offset falls in: the longest that one access could cover.
 struct Chunk {

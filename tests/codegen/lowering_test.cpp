@@ -1,5 +1,6 @@
-// What is scheduled is what runs: vectors, registers and barriers.
+// What is scheduled is what runs: vectors, registers, tiles and barriers.
 #include "benchmarks/sgemm_schedule.h"
+#include "ir/limits.h"
 #include "tests/support/examples.h"
 #include "tests/support/hand_launch.h"
 #include "tests/support/values.h"
@@ -142,6 +143,41 @@ TEST(Barriers, GuardTilesThatOtherThreadsReadAndThenRefill) {
     s.cache_shared(A, b);
     expect_values(s, wanted, {.inputs = {{"A", counting_from(0)}}});
   }
+}
+
+TEST(Forwarding, NeverSkipsAStoreThatDependsOnData) {
+  // Too many sums for registers, so they are zeroed, updated and read back in memory, all in one straight
+  // line.
+  auto [A, S, s, i, k] =
+      RowReduction(ir::limits::register_tile + 1, 1,
+                   [](const Expr& x, const ReduceAxes& axes) { return sum(select(x > 0, x, 0), axes); });
+  s.reorder(k, i);
+  s.unroll(i);
+  expect_values(s, listed({2, 0}), {.runners = {"simulate:host"}, .inputs = {{"A", listed({2, -2})}}});
+}
+
+TEST(SharedTiles, MayBeReadAtIndicesThatFloatsGive) {
+  const Tensor A = placeholder({4, 64}, f32, "A");
+  const auto stretched = [&](const Expr& i, const Expr& j) {
+    return A(i, clamp(cast(cast(j, f32) * 0.5, i32), 0, 63));
+  };
+  const Tensor B = compute({4, 64}, stretched, "B");
+  Schedule s({A, B});
+  const auto [i, j] = s.loops<2>(B);
+  s.bind_thread(j, thread_x);
+  s.cache_shared(A, i);
+  expect_values(s, [](int64_t n) { return n / 64 * 64 + n % 64 / 2; }, {.inputs = {{"A", counting_from(0)}}});
+}
+
+TEST(Blocks, OneWhoseSizeOverflowsIsRefusedLikeAnyOther) {
+  auto [A, B, C, s] = Matmul(4, 4, 4);
+  const auto [i, j, k] = s.loops<3>(C);
+  const auto [tile, row] = s.split(i, int64_t{1} << 33);
+  s.persistent(tile);
+  s.bind_thread(row, thread_y);
+  s.bind_thread(s.split(j, int64_t{1} << 31)[1], thread_x);
+  expect_error<BuildError>([&schedule = s] { build(schedule, "host"); },
+                           {"2147483648 x 8589934592 x 1", "allows 1024"});
 }
 
 }  // namespace

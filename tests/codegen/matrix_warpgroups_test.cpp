@@ -109,6 +109,26 @@ TEST(MatrixWarpgroups, OperandsThatTheInstructionCannotTransposeAreRepacked) {
                           changed([](MatrixTiles& t) { t.precision = Precision::tf32; })));
 }
 
+TEST(MatrixWarpgroups, ThreadsFillATileFromATensorOfAnotherRank) {
+  const Tensor A = placeholder({64, 64, 1}, f16, "A"), B = placeholder({64, 64}, f16, "B");
+  const Tensor T = compute({64, 64}, [&](const Expr& i, const Expr& j) { return A(i, j, 0); }, "T");
+  const ReduceAxis r = reduce_axis(64);
+  const Tensor C =
+      compute({64, 64}, [&](const Expr& i, const Expr& j) { return sum(T(i, r) * B(r, j), r); }, "C");
+  Schedule s({A, B, C});
+  const auto [i, j, k] = s.loops<3>(C);
+  const auto [group, rows] = s.split(i, 64);
+  const auto [ko, ki] = s.split(k, 32);
+  s.reorder(group, ko, rows, j, ki);
+  s.bind_thread(group, warpgroup);
+  s.tensorize(rows);
+  s.cache_shared(T, ko);
+  s.cache_shared(B, ko);
+  s.pipeline(ko, 2);
+  EXPECT_THAT(ptx_of(s), Not(HasSubstr("bulk.tensor")));
+  expect_right(s);
+}
+
 TEST(MatrixWarpgroups, WithoutAPipelineThreadsFillTheTiles) {
   expect_right(tensorized(matmul(128, 64, 128), changed([](MatrixTiles& t) { t.buffers = 1; })));
 }

@@ -86,6 +86,20 @@ TEST(Pipeline, NeverLoadsAheadWhatTheLoopItselfWrites) {
   expect_values(s, counting_from(140, 5), {.inputs = {{"preload", all(100)}, {"rows", counting_from(0)}}});
 }
 
+TEST(Pipeline, MayRunOverAProductOfRunTimeSizes) {
+  const Expr l = size_var("l"), m = size_var("m"), n = size_var("n");
+  const Tensor A = placeholder({l, m, n}, f32, "A");
+  const ReduceAxis p = reduce_axis(l), q = reduce_axis(m), r = reduce_axis(n);
+  const Tensor total = compute({}, [&] { return sum(A(p, q, r), {p, q, r}); }, "total");
+  Schedule s({A, total});
+  const Loop term = s.fuse(s.loops(total));
+  s.cache_shared(A, term);
+  s.pipeline(term, 4);
+  for (const Placement placement : {Placement::packed, Placement::strided})
+    expect_correct(
+        s, {.sizes = {{"l", 3}, {"m", 2}, {"n", 4}}, .runners = interpreters(), .placement = placement});
+}
+
 TEST(Pipeline, Refusals) {
   Matmul m(8, 8, 8);
   Schedule& s = m.s;

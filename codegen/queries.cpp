@@ -1,0 +1,55 @@
+#include "codegen/queries.h"
+
+#include <algorithm>
+
+#include "ir/visit.h"
+
+namespace lanewise::codegen {
+
+using namespace ir;
+
+bool is_broadcast(const Expr& e) {
+  return e->op == Op::Pack && std::ranges::count(e->args, e->args[0]) == std::ssize(e->args);
+}
+
+bool can_evaluate(const Expr& e) {
+  if (e->reads_memory) return false;
+  bool is_integral = true;
+  for_each_node(e,
+                [&](const Expr& part) { is_integral &= !is_float(part->dtype()) && part->type.lanes == 1; });
+  return is_integral;
+}
+
+Exprs own_loads(const Stmt& s) {
+  Exprs loads;
+  for (const Expr& operand : operands_of(s)) {
+    if (operand->reads_memory) std::ranges::move(loads_in(operand), std::back_inserter(loads));
+  }
+  return loads;
+}
+
+bool writes_to(const Stmt& s, const Buffer& buffer) {
+  bool found = false;
+  for_each_stmt(s, [&](const Stmt& inner) { found |= written_by(inner) == buffer; });
+  return found;
+}
+
+bool uses_f64(const Stmt& s) {
+  bool found = false;
+  for_each_node(s, [&](const Expr& e) { found |= e->dtype() == f64; });
+  return found;
+}
+
+std::unordered_map<Buffer, int> widest_register_accesses(const Stmt& body) {
+  std::unordered_map<Buffer, int> widest;
+  const auto note = [&](const Buffer& buffer, int lanes) {
+    if (buffer->space == local) widest[buffer] = std::max(widest[buffer], lanes);
+  };
+  for (const Expr& read : loads_in(body)) note(read->buffer, read->type.lanes);
+  for_each_stmt(body, [&](const Stmt& s) {
+    if (const auto* store = as<Store>(s)) note(store->buffer, store->value->type.lanes);
+  });
+  return widest;
+}
+
+}  // namespace lanewise::codegen

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "ir/stmt.h"
+
+// For passes that rewrite code with no loop, branch or barrier in it.
+namespace lanewise::codegen {
+
+/// Passes each longest run of such statements through `change`.
+ir::Stmt map_straight_lines(const ir::Stmt& body, const std::function<ir::Stmts(const ir::Stmts&)>& change);
+
+/// Appends a Let of `value` to `code`, and returns its variable.
+ir::Expr name_value(std::string name, const ir::Expr& value, ir::Stmts& code);
+/// The same for a value that `buffer` gives or takes.
+ir::Expr name_value_of(const ir::Buffer& buffer, const ir::Expr& value, ir::Stmts& code);
+
+}  // namespace lanewise::codegen
