@@ -135,20 +135,9 @@ Value* LlvmArithmetic::apply_to_floats(Op op, const Values& operands) {
       return call(intrinsic::fma);
     default:
       ir::invariant(op == Op::Pow || (op >= Op::Rsqrt && op <= Op::Erf), "not an operation on floats");
-      return math_by_lane(op, operands);
+      return lane_by_lane(builder_, operands,
+                          [&](const Values& scalars) { return target_.math(op, scalars); });
   }
-}
-
-Value* LlvmArithmetic::math_by_lane(Op op, const Values& operands) {
-  auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(operands.front()->getType());
-  if (!vector) return target_.math(op, operands);
-  Value* result = llvm::PoisonValue::get(vector);
-  for (unsigned lane = 0; lane < vector->getNumElements(); ++lane) {
-    Values scalars;
-    for (Value* operand : operands) scalars.push_back(builder_.CreateExtractElement(operand, lane));
-    result = builder_.CreateInsertElement(result, target_.math(op, scalars), lane);
-  }
-  return result;
 }
 
 Value* LlvmArithmetic::apply_to_integers(const ir::Expr& e, const Values& operands) {
@@ -158,13 +147,11 @@ Value* LlvmArithmetic::apply_to_integers(const ir::Expr& e, const Values& operan
   const bool never_wraps = ir::is_index(e);
   switch (e->op) {
     case Op::Add:
-      return builder_.CreateAdd(a, b, "", false, never_wraps);
+      return builder_.CreateAdd(a, b);
     case Op::Sub:
-      return builder_.CreateSub(a, b, "", false, never_wraps);
+      return builder_.CreateSub(a, b);
     case Op::Mul:
       return builder_.CreateMul(a, b, "", false, never_wraps);
-    case Op::Fma:
-      return builder_.CreateAdd(builder_.CreateMul(a, operands[1]), b);
     case Op::Div:
     case Op::Mod:
       return divide(e, a, never_wraps ? b : settled(builder_, b));
@@ -195,10 +182,6 @@ Value* LlvmArithmetic::apply_to_integers(const ir::Expr& e, const Values& operan
       return builder_.CreateNeg(a);
     case Op::Abs:
       return is_signed ? builder_.CreateBinaryIntrinsic(intrinsic::abs, a, builder_.getFalse()) : a;
-    case Op::Floor:
-    case Op::Ceil:
-    case Op::Round:
-      return a;
     default:
       ir::internal_error("not an operation on integers");
   }

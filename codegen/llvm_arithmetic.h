@@ -25,7 +25,6 @@ class LlvmArithmetic {
  private:
   llvm::Value* apply_to_floats(ir::Op op, const Values& operands);
   llvm::Value* apply_to_integers(const ir::Expr& e, const Values& operands);
-  llvm::Value* math_by_lane(ir::Op op, const Values& operands);
   llvm::Value* divide(const ir::Expr& e, llvm::Value* a, llvm::Value* b);
   llvm::Value* shift(const ir::Expr& e, llvm::Value* a, llvm::Value* count);
   llvm::Value* from_bf16(llvm::Value* bits);

@@ -46,7 +46,7 @@ class KernelEmitter {
   }
 
  private:
-  Value* below(llvm::Instruction* id, int64_t count) {
+  static Value* below(llvm::Instruction* id, int64_t count) {
     if (auto* call = llvm::dyn_cast<llvm::CallInst>(id)) {
       call->addRangeRetAttr(llvm::ConstantRange(llvm::APInt(32, 0), llvm::APInt(32, count)));
     }
@@ -145,7 +145,7 @@ class KernelEmitter {
 
   void emit_statement(const ir::AsyncCopy& copy) {
     const Expr& source = copy.source;
-    if (target_.traits().has_async_copy && source->op == ir::Op::Load) {
+    if (target_.traits().has_async_copy) {
       const Address to = expressions_.address(copy.buffer, copy.indices[0]);
       const Address from = expressions_.address(source->buffer, source->args[0]);
       Value* valid = expressions_.value(source->predicate());

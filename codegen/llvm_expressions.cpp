@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/affine.h"
 #include "ir/error.h"
 
 namespace lanewise::codegen {
@@ -10,10 +11,6 @@ namespace {
 using ir::Expr;
 using ir::Op;
 using llvm::Value;
-
-int64_t constant_part(const Expr& index) {
-  return index->op == Op::Affine || index->op == Op::Const ? index->value.integer : 0;
-}
 
 llvm::Align alignment(const ir::Buffer& buffer, const Expr& offset, ir::Type type) {
   // Lowering only forms vectors that are aligned, so that much holds even where the index does not show it.
@@ -122,16 +119,13 @@ Emitted LlvmExpressions::compute(const Expr& e) {
   Values operands;
   Emitted result = emit_all(e->args, operands);
   if (e->op == Op::Affine) {
-    result.value = sum(terms_of(e), constant_part(e));
+    result.value = sum(terms_of(e), ir::constant_term(e));
   } else if (e->op == Op::Extract) {
     result.value = builder_.CreateExtractElement(operands[0], e->value.integer);
   } else if (e->op == Op::Pack && llvm::all_equal(operands)) {
     result.value = builder_.CreateVectorSplat(operands.size(), operands[0]);
   } else if (e->op == Op::Pack) {
-    result.value = llvm::PoisonValue::get(arithmetic_.register_type(e->type));
-    for (size_t lane = 0; lane < operands.size(); ++lane) {
-      result.value = builder_.CreateInsertElement(result.value, operands[lane], lane);
-    }
+    result.value = vector_of(builder_, operands);
   } else {
     ir::invariant(ir::is_lanewise(e->op), "an expression that was not lowered reached the LLVM emitter");
     result.value = arithmetic_.apply(e, operands);
@@ -186,7 +180,7 @@ Address LlvmExpressions::address(const ir::Buffer& buffer, const Expr& offset) {
   if (base == bases_.end()) ir::internal_error("the launch is not passed the buffer '" + buffer->name + "'");
   const int64_t element_bytes = size_of(buffer->dtype);
   Address result = base->second;
-  result.constant += constant_part(offset) * element_bytes;
+  result.constant += ir::constant_term(offset) * element_bytes;
   std::vector<Term> terms = terms_of(offset);
 
   if (buffer->space == Space::global && target_.traits().has_scalar_base) {

@@ -26,8 +26,6 @@ LlvmMatrixStatements::LlvmMatrixStatements(LlvmTarget& target, LlvmExpressions& 
                                            const ir::Launch& launch)
     : target_(target), expressions_(expressions), maps_(ir::tensor_maps(launch)) {}
 
-LlvmMatrixUnit& LlvmMatrixStatements::unit() { return target_.matrix_unit(); }
-
 Value* LlvmMatrixStatements::pointer(const Expr& place) {
   return expressions_.address(place->buffer, place->args[0]).pointer(target_.builder());
 }

@@ -41,7 +41,7 @@ class LlvmMatrixStatements {
   void emit(const ir::RegisterLimit& limit);
 
  private:
-  LlvmMatrixUnit& unit();
+  LlvmMatrixUnit& unit() { return target_.matrix_unit(); }
   llvm::Value* pointer(const ir::Expr& place);
   llvm::Value* int32(const ir::Expr& index);
   Values read(const ir::Exprs& registers);

@@ -4,6 +4,7 @@
 #include <llvm/IR/Dominators.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
+#include "codegen/queries.h"
 #include "ir/error.h"
 #include "ir/visit.h"
 
@@ -19,15 +20,7 @@ int lanes_of(llvm::Type* type) {
 
 LlvmRegisters::LlvmRegisters(Builder& builder, const LlvmArithmetic& arithmetic, const ir::Stmt& body)
     : builder_(builder), arithmetic_(arithmetic), kernel_(*builder.GetInsertBlock()->getParent()) {
-  const auto note = [&](const ir::Buffer& buffer, int lanes) {
-    if (buffer->space != Space::local) return;
-    int& widest = tiles_[buffer].piece_lanes;
-    widest = std::max(widest, lanes);
-  };
-  for (const ir::Expr& load : ir::loads_in(body)) note(load->buffer, load->type.lanes);
-  ir::for_each_stmt(body, [&](const ir::Stmt& s) {
-    if (const auto* store = ir::as<ir::Store>(s)) note(store->buffer, store->value->type.lanes);
-  });
+  for (const auto& [buffer, lanes] : widest_register_accesses(body)) tiles_[buffer].piece_lanes = lanes;
   // Fragments stay in words: a move of an accumulator would have to wait for the instruction that has it.
   ir::for_each_stmt(body, [&](const ir::Stmt& s) {
     if (!ir::as<ir::MatrixMultiply>(s)) return;
@@ -45,9 +38,7 @@ LlvmRegisters::Place LlvmRegisters::locate(const ir::Buffer& buffer, const ir::E
   Tile& tile = tiles_.at(buffer);
   llvm::AllocaInst*& piece = tile.pieces[ir::floor_div(*offset, tile.piece_lanes)];
   if (!piece) {
-    const Builder::InsertPointGuard guard(builder_);
-    builder_.SetInsertPoint(kernel_.getEntryBlock().begin());
-    piece = builder_.CreateAlloca(arithmetic_.register_type({buffer->dtype, tile.piece_lanes}));
+    piece = stack_slot(builder_, arithmetic_.register_type({buffer->dtype, tile.piece_lanes}));
     pieces_.push_back(piece);
   }
   return {piece, static_cast<int>(ir::floor_mod(*offset, tile.piece_lanes))};

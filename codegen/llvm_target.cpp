@@ -68,20 +68,12 @@ llvm::Value* LlvmTarget::declare_shared(const ir::Launch& launch, std::optional<
 llvm::Value* LlvmTarget::call_library(const std::string& name, const Values& operands) {
   llvm::Type* type = operands.front()->getType();
   const std::vector<llvm::Type*> types(operands.size(), type);
-  llvm::CallInst* call = builder_.CreateCall(
+  llvm::CallInst* result = builder_.CreateCall(
       module_.getOrInsertFunction(name, llvm::FunctionType::get(type, types, false)), operands);
-  call->setDoesNotAccessMemory();
-  call->setDoesNotThrow();
-  call->addFnAttr(llvm::Attribute::WillReturn);
-  return call;
+  result->setDoesNotAccessMemory();
+  result->setDoesNotThrow();
+  result->addFnAttr(llvm::Attribute::WillReturn);
+  return result;
 }
-
-Values arguments_of(llvm::Function& function) {
-  Values arguments;
-  for (llvm::Argument& argument : function.args()) arguments.push_back(&argument);
-  return arguments;
-}
-
-std::string library_name(ir::Op op) { return op == ir::Op::Pow ? "pow" : std::string(ir::name_of(op)); }
 
 }  // namespace lanewise::codegen

@@ -1,20 +1,17 @@
 #pragma once
 
-#include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/Module.h>
 
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "codegen/llvm_builder.h"
 #include "ir/program.h"
 
 // Nothing that names an LLVM type is exported, so that another LLVM can share the process.
 #pragma GCC visibility push(hidden)
 namespace lanewise::codegen {
-
-using Builder = llvm::IRBuilder<>;
-using Values = std::vector<llvm::Value*>;
 
 class LlvmMatrixUnit;
 
@@ -103,6 +100,11 @@ class LlvmTarget {
 
  protected:
   llvm::Module& module() { return module_; }
+  llvm::Value* number(uint32_t value) { return builder_.getInt32(value); }
+  /// An intrinsic that is not overloaded.
+  llvm::CallInst* call(llvm::Intrinsic::ID id, const Values& operands = {}) {
+    return builder_.CreateIntrinsic(id, {}, operands);
+  }
   /// Adds a function that returns nothing, and moves the builder into it.
   llvm::Function* begin_function(const std::string& name, llvm::ArrayRef<llvm::Type*> arguments);
   /// The same for a GPU's kernel, whose pointers say what the launch guarantees.
@@ -117,10 +119,6 @@ class LlvmTarget {
   Builder builder_;
   Traits traits_;
 };
-
-Values arguments_of(llvm::Function& function);
-/// The name of a math function in C, and in the libraries modelled on it.
-std::string library_name(ir::Op op);
 
 }  // namespace lanewise::codegen
 #pragma GCC visibility pop

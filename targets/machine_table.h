@@ -4,9 +4,10 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/banks.h"
 #include "ir/error.h"
 
-// Look-ups in a back end's table of architectures, whose rows each have a `name`.
+// For a back end's table of architectures, whose rows each have a `name`.
 namespace lanewise::targets {
 
 template <class Row, size_t count>
@@ -22,6 +23,14 @@ std::vector<std::string> row_names(const Row (&rows)[count]) {
   std::vector<std::string> names;
   for (const Row& row : rows) names.emplace_back(row.name);
   return names;
+}
+
+/// Each phase serves as many neighbouring lanes as fill the banks once.
+inline BankModel consecutive_bank_model(int wave_size, int banks) {
+  const std::array phases = {ir::consecutive_phases(wave_size, banks),
+                             ir::consecutive_phases(wave_size, banks / 2),
+                             ir::consecutive_phases(wave_size, banks / 4)};
+  return {banks, phases, phases};
 }
 
 /// Throws BuildError, listing the `known` names, unless `name` is one of them.

@@ -1,10 +1,10 @@
 #include "targets/cuda/fixups.h"
 
-#include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include "codegen/llvm_builder.h"
 #include "ir/wide_block.h"
 
 namespace lanewise::targets::cuda {
@@ -13,7 +13,7 @@ using llvm::Value;
 
 void read_across_parts(llvm::Function& kernel, const ir::Launch& launch, Value* shared) {
   constexpr unsigned shared_space = 3;
-  llvm::IRBuilder<> builder(kernel.getContext());
+  codegen::Builder builder(kernel.getContext());
   const std::vector<ir::Buffer> buffers = ir::buffers_in(launch, Space::shared);
   for (llvm::Instruction& instruction : llvm::instructions(kernel)) {
     builder.SetInsertPoint(&instruction);
@@ -42,7 +42,7 @@ void read_across_parts(llvm::Function& kernel, const ir::Launch& launch, Value* 
 }
 
 void avoid_packed_integers(llvm::Function& kernel) {
-  llvm::IRBuilder<> builder(kernel.getContext());
+  codegen::Builder builder(kernel.getContext());
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(kernel))) {
     auto* type = llvm::dyn_cast<llvm::FixedVectorType>(instruction.getType());
     const auto* extreme = llvm::dyn_cast<llvm::MinMaxIntrinsic>(&instruction);
@@ -50,17 +50,13 @@ void avoid_packed_integers(llvm::Function& kernel) {
                       instruction.getOpcode() == llvm::Instruction::Sub;
     if (type == nullptr || type->getScalarSizeInBits() > 16 || (!adds && extreme == nullptr)) continue;
     builder.SetInsertPoint(&instruction);
-    Value* result = llvm::PoisonValue::get(type);
-    for (unsigned lane = 0; lane < type->getNumElements(); ++lane) {
-      Value* a = builder.CreateExtractElement(instruction.getOperand(0), lane);
-      Value* b = builder.CreateExtractElement(instruction.getOperand(1), lane);
-      result = builder.CreateInsertElement(
-          result,
-          adds ? builder.CreateBinOp(llvm::cast<llvm::BinaryOperator>(instruction).getOpcode(), a, b)
-               : builder.CreateBinaryIntrinsic(extreme->getIntrinsicID(), a, b),
-          lane);
-    }
-    instruction.replaceAllUsesWith(result);
+    const auto on_scalars = [&](const codegen::Values& pair) {
+      return adds ? builder.CreateBinOp(llvm::cast<llvm::BinaryOperator>(instruction).getOpcode(), pair[0],
+                                        pair[1])
+                  : builder.CreateBinaryIntrinsic(extreme->getIntrinsicID(), pair[0], pair[1]);
+    };
+    instruction.replaceAllUsesWith(
+        codegen::lane_by_lane(builder, {instruction.getOperand(0), instruction.getOperand(1)}, on_scalars));
     instruction.eraseFromParent();
   }
 }

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "ir/banks.h"
 #include "targets/machine_table.h"
 
 namespace lanewise::targets::cuda {
@@ -93,9 +92,7 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine.shared_granule = since_ampere ? 128 : 256;
   machine.shared_reserved_per_block = since_ampere ? 1024 : 0;
   machine.max_shared_bytes = machine.shared_per_processor - machine.shared_reserved_per_block;
-  machine.bank_model.loads = {ir::consecutive_phases(32, 32), ir::consecutive_phases(32, 16),
-                              ir::consecutive_phases(32, 8)};
-  machine.bank_model.stores = machine.bank_model.loads;
+  machine.bank_model = consecutive_bank_model(machine.wave_size, 32);
   machine.flops = row->teraflops * 1e12;
   machine.matrix_flops = row->matrix_teraflops * 1e12;
   machine.bytes_per_second = row->gigabytes_per_second * 1e9;

@@ -202,8 +202,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
 
   /// The text knows `registers` by the first numbers, and `inputs` from twice their count on.
   Values update(const std::string& text, Values registers, const Values& inputs, bool touches_memory = true) {
-    std::vector<llvm::Type*> results;
-    for (const Value* value : registers) results.push_back(value->getType());
+    const std::vector<llvm::Type*> results = codegen::types_of(registers);
     registers.insert(registers.end(), inputs.begin(), inputs.end());
     return call(text, results, registers, results.size(), touches_memory);
   }

@@ -10,15 +10,12 @@ std::optional<Machine> find_machine(std::string_view name) {
   if (!name.empty() && name != "host") return rocm::find_machine(name);
   // A GPU's limits, so that what runs here has a chance of running there, without any one vendor's
   // instructions. It keeps a wave's matrix instructions, so that tensorize runs.
-  std::optional<Machine> machine = cuda::find_machine("sm_90");
-  if (machine) {
-    machine->name = "host";
-    machine->vendor = Vendor::other;
-    machine->has_async_copy = false;
-    machine->has_matrix_load = machine->has_tensor_copy = false;
-    std::erase_if(machine->matrix_instructions,
-                  [](const MatrixInstruction& instruction) { return instruction.scope != ir::Scope::wave; });
-  }
+  Machine machine = *cuda::find_machine("sm_90");
+  machine.name = "host";
+  machine.vendor = Vendor::other;
+  machine.has_async_copy = machine.has_matrix_load = machine.has_tensor_copy = false;
+  std::erase_if(machine.matrix_instructions,
+                [](const MatrixInstruction& instruction) { return instruction.scope != ir::Scope::wave; });
   return machine;
 }
 

@@ -51,10 +51,9 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
 
   Value* spill(size_t operand, const Values& words) {
     constexpr int most_words = 128;
-    if (spills_[operand] == nullptr) {
-      codegen::Builder entry(&builder_.GetInsertBlock()->getParent()->getEntryBlock().front());
-      spills_[operand] = entry.CreateAlloca(llvm::ArrayType::get(builder_.getInt32Ty(), most_words));
-    }
+    if (spills_[operand] == nullptr)
+      spills_[operand] =
+          codegen::stack_slot(builder_, llvm::ArrayType::get(builder_.getInt32Ty(), most_words));
     for (size_t n = 0; n < words.size(); ++n) builder_.CreateStore(words[n], word(spills_[operand], n));
     return spills_[operand];
   }
@@ -83,9 +82,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
       return builder_.CreateLoad(builder_.getPtrTy(), builder_.CreatePtrAdd(object, builder_.getInt64(at)));
     };
     arguments.insert(arguments.begin(), thread_);
-    std::vector<llvm::Type*> types;
-    for (const Value* argument : arguments) types.push_back(argument->getType());
-    builder_.CreateCall(llvm::FunctionType::get(builder_.getVoidTy(), types, false),
+    builder_.CreateCall(llvm::FunctionType::get(builder_.getVoidTy(), codegen::types_of(arguments), false),
                         member(member(thread_, offsetof(Thread, units)), offset), arguments);
   }
 

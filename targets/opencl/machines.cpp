@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/banks.h"
 #include "targets/cuda/machines.h"
+#include "targets/machine_table.h"
 #include "targets/rocm/machines.h"
 
 namespace lanewise::targets::opencl {
@@ -19,12 +19,7 @@ void limit(Machine& machine, int threads, int64_t shared_bytes) {
 }
 
 Machine with_banks(int wave_size, int banks) {
-  Machine machine = {.wave_size = wave_size, .bank_model = {.banks = banks}};
-  machine.bank_model.loads = {ir::consecutive_phases(wave_size, banks),
-                              ir::consecutive_phases(wave_size, banks / 2),
-                              ir::consecutive_phases(wave_size, banks / 4)};
-  machine.bank_model.stores = machine.bank_model.loads;
-  return machine;
+  return {.wave_size = wave_size, .bank_model = consecutive_bank_model(wave_size, banks)};
 }
 
 /// An Arc A770, whose subslices run sub-groups of 16.
@@ -55,7 +50,8 @@ std::optional<Machine> find_machine(std::string_view name) {
   if (name == "nvidia") machine = cuda::find_machine("sm_90");
   if (!machine) return machine;
   machine->name = name;
-  machine->has_shuffles = machine->has_async_copy = machine->has_tensor_copy = false;
+  machine->has_shuffles = machine->has_async_copy = machine->has_matrix_load = machine->has_tensor_copy =
+      false;
   machine->matrix_instructions.clear();
   if (machine->vendor == Vendor::nvidia) {
     machine->max_shared_bytes = 49152;  // OpenCL cannot opt in to more

@@ -21,12 +21,6 @@ using namespace llvm::Intrinsic;  // NOLINT(google-build-using-namespace): ours 
 /// A buffer access at this offset or beyond reads zeros and writes nothing.
 constexpr uint32_t buffer_end = 0x7ffffff0;
 
-bool prints(const ir::Launch& launch) {
-  bool found = false;
-  ir::for_each_stmt(launch.body, [&](const ir::Stmt& s) { found |= ir::as<ir::Print>(s) != nullptr; });
-  return found;
-}
-
 // Controls of DPP, which lets an instruction read an operand from another lane.
 constexpr int dpp_wave_down = 0x130, dpp_wave_up = 0x138;
 constexpr int dpp_xor_7 = 0x141, dpp_xor_8 = 0x128, dpp_xor_15 = 0x140;
@@ -113,20 +107,15 @@ class Hooks final : public codegen::LlvmTarget {
 
   Value* math(ir::Op op, const Values& operands) override {
     const bool is_f32 = operands.front()->getType()->isFloatTy();
-    return call_library("__ocml_" + codegen::library_name(op) + (is_f32 ? "_f32" : "_f64"), operands);
+    return call_library("__ocml_" + std::string(name_of(op)) + (is_f32 ? "_f32" : "_f64"), operands);
   }
 
  private:
-  Value* number(uint32_t value) { return builder().getInt32(value); }
-  llvm::CallInst* call(ID id, const Values& operands = {}) {
-    return builder().CreateIntrinsic(id, {}, operands);
-  }
-
   /// Each of these would cost registers, or hidden arguments to set up at every launch.
   static void decline_unused_inputs(llvm::Function& kernel, const ir::Launch& launch) {
     std::vector<std::string> inputs = {"heap-ptr", "multigrid-sync-arg", "default-queue",
                                        "completion-action"};
-    if (!prints(launch)) {
+    if (!ir::contains<ir::Print>(launch.body)) {
       inputs.insert(inputs.end(),
                     {"dispatch-ptr", "dispatch-id", "queue-ptr", "implicitarg-ptr", "hostcall-ptr",
                      "lds-kernel-id", "flat-scratch-init", "cluster-id-x", "cluster-id-y", "cluster-id-z"});

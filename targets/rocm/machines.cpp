@@ -49,10 +49,8 @@ Phases phases_of_quads(int wave_size, const Phases& quads) {
 
 BankModel bank_model(const Architecture& row) {
   const int wave = row.wave_size;
-  BankModel model{.banks = row.wide_reads == sixteens ? 64 : 32};
-  model.stores = {ir::consecutive_phases(wave, model.banks), ir::consecutive_phases(wave, model.banks / 2),
-                  ir::consecutive_phases(wave, 8)};
-  model.loads = model.stores;
+  BankModel model = consecutive_bank_model(wave, row.wide_reads == sixteens ? 64 : 32);
+  model.stores[2] = ir::consecutive_phases(wave, 8);
   if (row.wide_reads == paired_quads)
     model.loads[2] = phases_of_quads(wave, {{0, 20}, {4, 16}, {8, 28}, {12, 24}});
   if (row.wide_reads == sixteens) model.loads[2] = phases_of_quads(wave, {{0, 12, 20, 24}, {4, 8, 16, 28}});

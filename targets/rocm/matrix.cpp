@@ -7,12 +7,6 @@ namespace lanewise::targets::rocm {
 using codegen::Values;
 using llvm::Value;
 
-Value* MatrixUnit::vector_of(const Values& words) {
-  Value* vector = llvm::PoisonValue::get(llvm::FixedVectorType::get(words[0]->getType(), words.size()));
-  for (size_t n = 0; n < words.size(); ++n) vector = builder_.CreateInsertElement(vector, words[n], n);
-  return vector;
-}
-
 Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& totals, const Values& a,
                             const Values& b) {
   const MatrixInstruction& instruction = *statement.instruction;
@@ -24,8 +18,9 @@ Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& t
           ? llvm::FixedVectorType::get(builder_.getInt32Ty(), a.size())
           : llvm::FixedVectorType::get(
                 instruction.operand == f16 ? builder_.getHalfTy() : builder_.getInt16Ty(), 2 * a.size());
-  Values operands = {builder_.CreateBitCast(vector_of(a), operand),
-                     builder_.CreateBitCast(vector_of(b), operand), vector_of(totals)};
+  Values operands = {builder_.CreateBitCast(codegen::vector_of(builder_, a), operand),
+                     builder_.CreateBitCast(codegen::vector_of(builder_, b), operand),
+                     codegen::vector_of(builder_, totals)};
   llvm::Type* result = operands[2]->getType();
   if (!is_wmma) {
     operands.resize(6, builder_.getInt32(0));  // no broadcasts between lanes

@@ -14,8 +14,6 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
                            const codegen::Values& a, const codegen::Values& b) override;
 
  private:
-  llvm::Value* vector_of(const codegen::Values& words);
-
   codegen::Builder& builder_;
 };
 

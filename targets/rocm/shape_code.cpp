@@ -82,16 +82,13 @@ void accumulate_in_place(llvm::Instruction& sum) {
   llvm::Type* real = builder.getFloatTy();
   auto* fma = llvm::InlineAsm::get(llvm::FunctionType::get(real, {real, real, real}, false),
                                    "v_fma_f32 $0, $1, $2, $0", "=v,v,v,0", false);
-  auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(sum.getType());
-  Value* result = llvm::PoisonValue::get(sum.getType());
-  for (unsigned lane = 0; lane < (vector ? vector->getNumElements() : 1); ++lane) {
-    codegen::Values operands = {sum.getOperand(0), sum.getOperand(1), sum.getOperand(2)};
-    for (Value*& operand : operands) operand = vector ? builder.CreateExtractElement(operand, lane) : operand;
+  const auto in_place = [&](const codegen::Values& operands) {
     llvm::CallInst* call = builder.CreateCall(fma, operands);
     call->setDoesNotAccessMemory();
-    result = vector ? builder.CreateInsertElement(result, call, lane) : call;
-  }
-  sum.replaceAllUsesWith(result);
+    return call;
+  };
+  sum.replaceAllUsesWith(
+      codegen::lane_by_lane(builder, {sum.getOperand(0), sum.getOperand(1), sum.getOperand(2)}, in_place));
   sum.eraseFromParent();
 }
 

@@ -201,6 +201,12 @@ TEST(LlvmModules, VectorsStayVectorsAndConstantsBecomeImmediates) {
       ::testing::ContainsRegex(R"(global_load_dwordx4 v\[[0-9:]+\], v[0-9]+, s\[[0-9:]+\] offset:64)"));
 }
 
+TEST(LlvmModules, APrintMayBeAKernelsFirstInstruction) {
+  HandLaunch kernel(1);
+  kernel.add(ir::Print{"hello"});
+  expect_mentions(kernel.compile("cuda:sm_90").image, {"vprintf"});
+}
+
 TEST(LlvmModules, ThreadsCompileAndRunAtOnceWithTheSameResults) {
   const auto images = [] {
     std::string all;

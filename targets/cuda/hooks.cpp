@@ -1,0 +1,212 @@
+#include "targets/cuda/hooks.h"
+
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+#include "codegen/llvm_emitter.h"
+#include "codegen/llvm_math.h"
+#include "codegen/llvm_module.h"
+#include "ir/error.h"
+#include "ir/visit.h"
+#include "ir/wide_block.h"
+#include "targets/cuda/fixups.h"
+#include "targets/cuda/matrix.h"
+
+namespace lanewise::targets::cuda {
+namespace {
+
+using codegen::Values;
+using llvm::Value;
+using namespace llvm::Intrinsic;  // NOLINT(google-build-using-namespace): ours all begin with nvvm_
+
+/// Left alone, ptxas may spend a few registers more than a second block allows, or squeeze a window of
+/// registers that was meant to hold loads in flight. Gives 1 where it is best left alone.
+int blocks_to_fit(const ir::Launch& launch, const Machine& machine) {
+  constexpr int64_t fewest_worth_it = 64, most_blocks = 16;
+  int64_t registers = 0;
+  for (const ir::Buffer& tile : ir::buffers_in(launch, local))
+    registers += ir::ceil_div(ir::bytes_of(tile), 4);
+  // Warpgroups that hand registers to each other count on having the processor to themselves.
+  if (registers < fewest_worth_it || uses_warpgroups(launch)) return 1;
+  // Stencils, which have no shared memory, keep temporaries beside their windows.
+  int64_t for_addresses = ir::shared_bytes(launch) == 0 ? 40 : 16;
+  ir::for_each_stmt(launch.body, [&](const ir::Stmt& s) {
+    if (ir::as<ir::For>(s) == nullptr) return;
+    for (const ir::Expr& read : ir::loads_in(s))
+      for_addresses += read->buffer->space == Space::global ? 4 : 0;
+  });
+  const int64_t held = ir::round_up(registers + for_addresses, machine.register_granule);
+  const int64_t waves = machine.registers_per_scheduler / held * machine.schedulers;
+  return static_cast<int>(std::min(waves / ir::ceil_div(launch.threads(), machine.wave_size), most_blocks));
+}
+
+class Hooks final : public codegen::LlvmTarget {
+ public:
+  Hooks(llvm::Module& module, const Machine& machine)
+      : LlvmTarget(module, {.global_space = 1, .has_async_copy = machine.has_async_copy}),
+        machine_(machine) {}
+
+  codegen::KernelFrame begin_kernel(const ir::Launch& launch,
+                                    llvm::ArrayRef<llvm::Type*> arguments) override {
+    std::vector<llvm::Type*> with_maps = arguments.vec();
+    with_maps.resize(arguments.size() + ir::tensor_maps(launch).size(), builder().getPtrTy());
+    llvm::Function* kernel = begin_gpu_kernel(launch, with_maps);
+    matrix_unit_ = make_matrix_unit(builder(), launch);
+    kernel->setCallingConv(llvm::CallingConv::PTX_Kernel);
+    const auto [x, y, z] = launch.block;
+    parts_ = ir::wide_block::parts_of(x);
+    part_threads_ = x / parts_;
+    if (parts_ > 1) kernel->addFnAttr("nvvm.cluster_dim", std::to_string(parts_) + ",1,1");
+    kernel->addFnAttr("nvvm.reqntid",
+                      std::to_string(part_threads_) + "," + std::to_string(y) + "," + std::to_string(z));
+    if (const int blocks = blocks_to_fit(launch, machine_); blocks > 1)
+      kernel->addFnAttr("nvvm.minctasm", std::to_string(blocks));
+    // ptxas moves a load that it knows to be read-only across anything.
+    if (ir::contains<ir::ScheduleFence>(launch.body)) {
+      for (llvm::Argument& argument : kernel->args()) argument.removeAttr(llvm::Attribute::NoAlias);
+    }
+    std::optional<int64_t> static_bytes;
+    if (dynamic_shared_bytes(launch) == 0) static_bytes = ir::shared_bytes(launch);
+    kernels_.push_back({kernel, &launch, declare_shared(launch, static_bytes)});
+    return {codegen::arguments_of(*kernel), kernels_.back().shared};
+  }
+
+  /// Costs one instruction slot. Fences stand only where whole blocks run together.
+  void schedule_fence() override { builder().CreateIntrinsic(nvvm_bar_warp_sync, {builder().getInt32(-1)}); }
+  codegen::LlvmMatrixUnit& matrix_unit() override { return *matrix_unit_; }
+
+  void finish_kernels() {
+    for (const auto& [function, launch, shared_start] : kernels_) {
+      avoid_packed_integers(*function);
+      if (is_wide(*launch)) read_across_parts(*function, *launch, shared_start);
+    }
+  }
+
+  llvm::Instruction* block_id(int dimension) override {
+    if (parts_ > 1 && dimension == 0) return call(nvvm_read_ptx_sreg_clusterid_x);
+    return call(std::array{nvvm_read_ptx_sreg_ctaid_x, nvvm_read_ptx_sreg_ctaid_y,
+                           nvvm_read_ptx_sreg_ctaid_z}[dimension]);
+  }
+
+  llvm::Instruction* thread_id(int dimension) override {
+    if (parts_ > 1) {
+      Value* before = builder().CreateMul(call(nvvm_read_ptx_sreg_cluster_ctarank), number(part_threads_));
+      return llvm::cast<llvm::Instruction>(builder().CreateAdd(before, call(nvvm_read_ptx_sreg_tid_x)));
+    }
+    return call(
+        std::array{nvvm_read_ptx_sreg_tid_x, nvvm_read_ptx_sreg_tid_y, nvvm_read_ptx_sreg_tid_z}[dimension]);
+  }
+
+  void barrier() override {
+    if (parts_ == 1) return static_cast<void>(call(nvvm_barrier_cta_sync_aligned_all, {number(0)}));
+    // A part only ever stores to its own shared memory. Releasing just that saves a fence of the whole GPU.
+    builder().CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(builder().getVoidTy(), false),
+                                              "fence.release.sync_restrict::shared::cta.cluster;",
+                                              "~{memory}", true));
+    call(nvvm_barrier_cluster_arrive_relaxed_aligned);
+    call(nvvm_barrier_cluster_wait_aligned);
+  }
+
+  Value* shuffle(const codegen::LaneExchange& exchange) override {
+    Value* everyone = builder().getInt32(0xffffffff);
+    if (!exchange.operand)
+      return call(nvvm_shfl_sync_idx_i32, {everyone, exchange.word, exchange.source, number(31)});
+    constexpr std::array by_mode = {nvvm_shfl_sync_bfly_i32, nvvm_shfl_sync_idx_i32, nvvm_shfl_sync_up_i32,
+                                    nvvm_shfl_sync_down_i32};
+    const int last_lane = exchange.mode == ir::ShuffleMode::up ? 0 : 31;
+    return call(by_mode[static_cast<size_t>(exchange.mode)],
+                {everyone, exchange.word, number(*exchange.operand), number(last_lane)});
+  }
+
+  void async_copy(Value* to, Value* from, int bytes, Value* valid) override {
+    // Only 16-byte copies may bypass L1.
+    if (valid == builder().getTrue()) {
+      call(bytes == 16  ? nvvm_cp_async_cg_shared_global_16
+           : bytes == 8 ? nvvm_cp_async_ca_shared_global_8
+                        : nvvm_cp_async_ca_shared_global_4,
+           {to, from});
+    } else {
+      call(bytes == 16  ? nvvm_cp_async_cg_shared_global_16_s
+           : bytes == 8 ? nvvm_cp_async_ca_shared_global_8_s
+                        : nvvm_cp_async_ca_shared_global_4_s,
+           {to, from, builder().CreateSelect(valid, number(bytes), number(0))});
+    }
+  }
+  void async_commit() override { call(nvvm_cp_async_commit_group); }
+  void async_wait(int pending) override { call(nvvm_cp_async_wait_group, {number(pending)}); }
+
+  void print(const std::string& format, const Values& values) override {
+    if (values.size() > 32) throw BuildError("CUDA prints at most 32 values on a line");
+    codegen::Builder& b = builder();
+    Value* slots = codegen::stack_slot(b, llvm::ArrayType::get(b.getInt64Ty(), values.size() + 1));
+    for (size_t n = 0; n < values.size(); ++n)
+      b.CreateStore(values[n], b.CreateConstGEP1_64(b.getInt64Ty(), slots, n));
+    Value* text = b.CreateAddrSpaceCast(b.CreateGlobalString(format, "format$", 1), b.getPtrTy());
+    b.CreateCall(module().getOrInsertFunction("vprintf", b.getInt32Ty(), b.getPtrTy(), b.getPtrTy()),
+                 {text, slots});
+  }
+
+  Value* math(ir::Op op, const Values& operands) override {
+    codegen::Builder& b = builder();
+    Value* x = operands.front();
+    const bool is_f32 = x->getType()->isFloatTy();
+    if (op == ir::Op::Exp2 && is_f32) return b.CreateUnaryIntrinsic(nvvm_ex2_approx, x);
+    if (op == ir::Op::Rsqrt && is_f32) return call(nvvm_rsqrt_approx_f, {x});
+    if (op == ir::Op::Rsqrt)
+      return b.CreateFDiv(llvm::ConstantFP::get(x->getType(), 1),
+                          b.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
+    const codegen::MathUnit unit{
+        .exp2 = [&](Value* v) { return b.CreateUnaryIntrinsic(nvvm_ex2_approx_ftz, v); },
+        .reciprocal = [&](Value* v) { return call(nvvm_rcp_approx_ftz_f, {v}); },
+        .saturate = [&](Value* v) { return call(nvvm_saturate_f, {v}); }};
+    if (Value* result = codegen::inline_math(b, unit, op, x)) return result;
+    return call_libclc(op, operands);
+  }
+
+ private:
+  Value* call_libclc(ir::Op op, Values operands) {
+    codegen::Builder& b = builder();
+    Value* x = operands.front();
+    const bool is_f64 = x->getType()->isDoubleTy();
+    const std::string name(name_of(op));
+    if (codegen::libclc_bitcode().empty()) {
+      throw BuildError(name + " of " + (is_f64 ? "f64" : "f32") +
+                       " on CUDA needs libclc, and Lanewise was built without it");
+    }
+    const auto real = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+    // In f64, libclc 22 confuses overflow with underflow for huge exponents, and loses the sign of a zero.
+    if (is_f64 && op == ir::Op::Pow)
+      operands[1] = b.CreateMaximum(b.CreateMinimum(operands[1], real(0x1p64)), real(-0x1p64));
+    const std::string types(operands.size(), is_f64 ? 'd' : 'f');
+    Value* result = call_library("_Z" + std::to_string(name.size()) + name + types, operands);
+    const bool is_odd = op == ir::Op::Sin || op == ir::Op::Erf;
+    return is_f64 && is_odd ? b.CreateSelect(b.CreateFCmpOEQ(x, real(0)), x, result) : result;
+  }
+
+  const Machine& machine_;
+  std::unique_ptr<codegen::LlvmMatrixUnit> matrix_unit_;
+  int parts_ = 1, part_threads_ = 1;  // of the block of the kernel at hand
+  struct Kernel {
+    llvm::Function* function;
+    const ir::Launch* launch;
+    Value* shared;
+  };
+  std::vector<Kernel> kernels_;
+};
+
+}  // namespace
+
+void emit_kernels(const ir::Program& program, const Machine& machine, llvm::Module& module) {
+  Hooks hooks(module, machine);
+  codegen::emit_llvm(program, hooks);
+  hooks.finish_kernels();
+}
+
+int64_t dynamic_shared_bytes(const ir::Launch& launch) {
+  const int64_t bytes = ir::shared_bytes(launch);
+  return bytes > 49152 ? bytes : 0;
+}
+
+bool is_wide(const ir::Launch& launch) { return ir::wide_block::parts_of(launch.block[0]) > 1; }
+
+}  // namespace lanewise::targets::cuda

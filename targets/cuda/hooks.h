@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ir/machine.h"
+#include "ir/program.h"
+
+namespace llvm {
+class Module;
+}  // namespace llvm
+
+#pragma GCC visibility push(hidden)
+namespace lanewise::targets::cuda {
+
+/// Adds a kernel for each launch to a module for NVPTX.
+void emit_kernels(const ir::Program& program, const Machine& machine, llvm::Module& module);
+
+/// Beyond 48 KB, shared memory must be asked for at the launch.
+int64_t dynamic_shared_bytes(const ir::Launch& launch);
+/// Whether each block of the launch runs as a cluster; see ir/wide_block.h.
+bool is_wide(const ir::Launch& launch);
+
+}  // namespace lanewise::targets::cuda
+#pragma GCC visibility pop
