@@ -1,10 +1,10 @@
-#include <gtest/gtest.h>
-#include <lanewise/lanewise.h>
+#include <gmock/gmock.h>
 
 #include <csignal>
-#include <cstdlib>
 
-namespace lanewise {
+#include "tests/support/hand_launch.h"
+
+namespace lanewise::testing {
 namespace {
 
 /// The handlers of the signals that LLVM would take, and the stack that they run on.
@@ -20,16 +20,14 @@ std::vector<void*> signal_state() {
   return state;
 }
 
+// LLVM takes the signals only once, so this says most in a process of its own, as CTest gives it.
 TEST(Linker, LeavesTheProcessesSignalsAlone) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");  // a new process, in which nothing has been linked yet
-  const auto build_and_compare = [] {
-    const std::vector<void*> before = signal_state();
-    for (const char* target : {"rocm:gfx900", "host"})
-      build({compute({4}, [](const Expr& i) { return i; })}, target);
-    std::_Exit(signal_state() == before ? 0 : 1);
-  };
-  EXPECT_EXIT(build_and_compare(), ::testing::ExitedWithCode(0), "");
+  const std::vector<void*> before = signal_state();
+  for (const char* target : {"rocm:gfx900", "host"}) {
+    EXPECT_THAT(HandLaunch(1).compile(target).image, ::testing::StartsWith("\177ELF"));
+    EXPECT_EQ(signal_state(), before) << target;
+  }
 }
 
 }  // namespace
-}  // namespace lanewise
+}  // namespace lanewise::testing
