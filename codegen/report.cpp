@@ -79,7 +79,7 @@ int64_t cache_share(const LaunchReport& launch, const Machine& machine) {
   return std::max((least_cache + spare) / (blocks * waves_in_block(launch, machine)), last_requests);
 }
 
-void explain_narrowing(SampledAccess& access, const ir::Launch& launch) {
+void note_narrowing(SampledAccess& access, const ir::Launch& launch) {
   for (const ir::Narrowing& narrowing : launch.narrowings) {
     // A pass may have replaced the buffer since.
     if (narrowing.buffer->name == access.buffer && narrowing.buffer->space == access.space &&
@@ -131,7 +131,7 @@ void add_launch(Report& report, const ir::Launch& launch, const Registers& regis
   if (machine.flops > 0) usage.roofline_seconds = floors.seconds();
 
   for (SampledAccess& access : seen.accesses) {
-    explain_narrowing(access, launch);
+    note_narrowing(access, launch);
     report.accesses.push_back(static_cast<const AccessReport&>(access));
   }
   const size_t earlier = report.recomputations.size();

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "codegen/report_format.h"
+#include "codegen/shared_tiles.h"
 
 namespace lanewise::codegen::report {
 namespace {
@@ -73,9 +73,6 @@ class Diagnosis {
     return std::max(floors_.compute - std::max(floors_.memory, seconds_for_fetching(usage_.fetched_bytes)),
                     0.0);
   }
-  static std::string subject(const AccessReport& access) {
-    return fmt::format("{} {}", access.is_store ? "Stores to" : "Loads of", access.buffer);
-  }
 
   void narrowing(const SampledAccess& access) {
     if (access.narrowed.empty()) return;
@@ -84,23 +81,33 @@ class Diagnosis {
     add("narrowed", access.tensor, seconds_for_passes(needless),
         fmt::format("{} are {} bytes wide, not {}: {}.", subject(access), access.width_bytes,
                     access.asked_bytes, access.narrowed),
-        access.space == Space::shared ? "Give cache_shared no layout=, or a padding that is a multiple of "
-                                        "the vector; its order= must put the vectorized dimension last."
-                                      : "vectorize a loop that walks the last dimension in whole, aligned "
-                                        "vectors, or stage the tensor with cache_shared.");
+        narrowing_advice(access));
+  }
+
+  static std::string narrowing_advice(const SampledAccess& access) {
+    if (access.space != Space::shared) {
+      return "vectorize a loop that walks the last dimension in whole, aligned vectors, or stage the tensor "
+             "with cache_shared.";
+    }
+    if (has_users_layout(access.source)) {
+      return "Give cache_shared no layout=, or a padding that is a multiple of the vector; its order= must "
+             "put the vectorized dimension last.";
+    }
+    return "vectorize a loop that walks the tile's last dimension in whole, aligned vectors; order= of "
+           "cache_shared says which dimension that is.";
   }
 
   void bank_conflicts(const SampledAccess& access) {
-    const bool is_chosen = access.source->wanted.kind != ir::LayoutChoice::Kind::automatic;
     add("bank conflict", access.tensor, seconds_for_passes(access.requests * access.conflicts_per_request),
         fmt::format("{} have {}-way bank conflicts: lanes are up to {} bytes apart.", subject(access),
                     access.bank_ways, lane_stride(access)),
-        is_chosen ? fmt::format(
-                        "Drop layout= from cache_shared({}, ...), so that a padding or a swizzle is chosen.",
-                        access.tensor)
-                  : fmt::format("Try another order= in cache_shared({}, ...), or split so that the loop "
-                                "bound to thread_x is the innermost part of its axis.",
-                                access.tensor));
+        has_users_layout(access.source)
+            ? fmt::format(
+                  "Drop layout= from cache_shared({}, ...), so that a padding or a swizzle is chosen.",
+                  access.tensor)
+            : fmt::format("Try another order= in cache_shared({}, ...), or split so that the loop "
+                          "bound to thread_x is the innermost part of its axis.",
+                          access.tensor));
   }
 
   bool eviction(const SampledAccess& access) {

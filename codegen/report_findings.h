@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "codegen/report_sampler.h"
@@ -20,7 +21,7 @@ struct Evidence {
 /// those of a middling GPU.
 struct Floors {
   double compute = 0, memory = 0;
-  [[nodiscard]] double seconds() const { return compute > memory ? compute : memory; }
+  [[nodiscard]] double seconds() const { return std::max(compute, memory); }
 };
 Floors floors_of(const Usage& usage, const Machine& machine);
 

@@ -4,36 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <ostream>
 
-namespace lanewise {
-namespace codegen::report {
+namespace lanewise::codegen::report {
 namespace {
 
 std::string in_seconds(double seconds) {
   return seconds >= 0.9995      ? fmt::format("{:.3g} s", seconds)
          : seconds >= 0.9995e-3 ? fmt::format("{:.3g} ms", seconds * 1e3)
                                 : fmt::format("{:.3g} us", seconds * 1e6);
-}
-
-/// A name cannot move the cursor, or start a line of its own.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  return text;
-}
-
-std::string aligned(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (size_t n = 0; n < row.size(); ++n) widths[n] = std::max(widths[n], row[n].size());
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (size_t n = 0; n < row.size(); ++n) text += fmt::format("  {:{}}", printable(row[n]), widths[n]);
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
 }
 
 }  // namespace
@@ -51,6 +29,10 @@ std::string with_prefix(double number) {
 std::string in_bytes(double bytes) { return with_prefix(bytes) + 'B'; }
 
 std::string percent(double share) { return fmt::format("{:.0f}%", share * 100); }
+
+std::string subject(const AccessReport& access) {
+  return fmt::format("{} {}", access.is_store ? "Stores to" : "Loads of", access.buffer);
+}
 
 std::string title(const Report& report) {
   std::vector<std::string> sizes;
@@ -113,8 +95,7 @@ std::vector<std::string> notes(const Report& report) {
   std::vector<std::string> lines;
   for (const AccessReport& access : report.accesses) {
     if (access.narrowed.empty()) continue;
-    std::string line = fmt::format("{} {} were narrowed from {} bytes to {}: {}.",
-                                   access.is_store ? "Stores to" : "Loads of", access.buffer,
+    std::string line = fmt::format("{} were narrowed from {} bytes to {}: {}.", subject(access),
                                    access.asked_bytes, access.width_bytes, access.narrowed);
     if (std::ranges::count(lines, line) == 0) lines.push_back(std::move(line));
   }
@@ -125,28 +106,4 @@ std::vector<std::string> notes(const Report& report) {
   return lines;
 }
 
-}  // namespace codegen::report
-
-std::string Report::str() const {
-  using namespace codegen::report;
-  std::string text =
-      printable(title(*this)) + (findings.empty() ? "\n\nNo findings.\n" : "\n\nFindings, worst first\n");
-  for (size_t n = 0; n < findings.size(); ++n) {
-    const Finding& finding = findings[n];
-    text += fmt::format("{:3}. {}{}: {}\n     {}\n", n + 1, finding.kind,
-                        launches.size() > 1 ? " in " + finding.launch : "", printable(finding.problem),
-                        printable(finding.advice));
-  }
-  for (const LaunchReport& launch : launches) {
-    text += fmt::format("\nLaunch {}\n{}\n{}", launch.name, aligned(summary_table(*this, launch)),
-                        aligned(access_table(*this, launch)));
-  }
-  const std::vector<std::string> remarks = notes(*this);
-  if (!remarks.empty()) text += "\nNotes\n";
-  for (const std::string& remark : remarks) text += fmt::format("  {}\n", printable(remark));
-  return text;
-}
-
-std::ostream& operator<<(std::ostream& out, const Report& report) { return out << report.str(); }
-
-}  // namespace lanewise
+}  // namespace lanewise::codegen::report

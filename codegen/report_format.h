@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "codegen/report.h"
@@ -14,6 +13,8 @@ std::string in_bytes(double bytes);
 /// "137 G"
 std::string with_prefix(double number);
 std::string percent(double share);
+/// "Loads of A_shared"
+std::string subject(const AccessReport& access);
 /// "C on sm_90, with n = 1024"
 std::string title(const Report& report);
 

@@ -59,7 +59,8 @@ void RequestTally::add(std::span<const std::optional<int64_t>> addresses, double
     coarsen(touched, sums_.width_bytes);
     sums_.used_bytes += weight * static_cast<double>(touched.size()) * sums_.width_bytes;
     coarsen(touched, machine.sector_bytes / sums_.width_bytes);
-    sectors_ += weight * (cost = static_cast<double>(touched.size()));
+    cost = static_cast<double>(touched.size());
+    sectors_ += weight * cost;
     for (const int64_t sector : touched) {
       constexpr int address_bits = 48;
       const auto outcome = sums_.is_gather ? WaveCache::Outcome::first_fetch
@@ -103,7 +104,11 @@ std::vector<SampledAccess> RequestTally::summarise(std::span<const RequestTally>
         {access.source->serial, access.is_store, access.is_async, access.is_gather, access.width_bytes,
          access.bank_ways, tally.efficiency(machine) > poor_efficiency},
         groups.size());
-    is_new ? groups.push_back(tally) : groups[entry->second].absorb(tally);
+    if (is_new) {
+      groups.push_back(tally);
+    } else {
+      groups[entry->second].absorb(tally);
+    }
   }
   std::vector<SampledAccess> accesses;
   for (const RequestTally& group : groups) {

@@ -5,7 +5,10 @@
 #include <numeric>
 #include <utility>
 
+#include "codegen/queries.h"
 #include "codegen/report_requests.h"
+#include "codegen/report_wave_values.h"
+#include "codegen/vector_access.h"
 #include "ir/matrix_statements.h"
 #include "ir/visit.h"
 
@@ -14,82 +17,14 @@ namespace {
 
 using namespace ir;
 
-constexpr int sampled_waves = 4;
+constexpr int most_waves = 64;               // only a block that runs as a cluster has more
 constexpr int64_t requests_per_wave = 2048;  // or one of each access, if that is more
 constexpr int64_t most_repeats = 64;         // of one statement
-
-/// A value for each lane, or none if it depends on data.
-using Lanes = std::vector<int64_t>;
-using Mask = std::vector<bool>;
 
 bool is_arithmetic(const Expr& e) {
   return is_lanewise(e->op) && e->op != Op::Cast && e->op != Op::Select && !is_index(e) &&
          e->dtype() != bool_;
 }
-
-/// The integer and boolean expressions of one wave.
-class WaveValues {
- public:
-  explicit WaveValues(size_t lanes) : lanes_(lanes) {}
-
-  void define(const Expr& var, Lanes value) {
-    defined_.push_back(var);
-    known_[var] = std::move(value);
-  }
-  void define(const Expr& var, int64_t value) { define(var, Lanes(lanes_, value)); }
-
-  [[nodiscard]] size_t mark() const { return defined_.size(); }
-  void forget_since(size_t mark) {
-    for (; defined_.size() > mark; defined_.pop_back()) known_.erase(defined_.back());
-  }
-
-  const Lanes& operator()(const Expr& e) {
-    if (const auto found = known_.find(e); found != known_.end()) return found->second;
-    define(e, compute(e));
-    return known_[e];
-  }
-
-  /// The lanes of `mask` where `condition` is `wanted`, or may be.
-  Mask where(const Mask& mask, const Expr& condition, bool wanted = true) {
-    if (wanted && is_true(condition)) return mask;
-    Mask result = mask;
-    for (const Expr& part : wanted ? conjuncts(condition) : Exprs{condition}) {
-      const Lanes& holds = (*this)(part);
-      for (size_t lane = 0; lane < holds.size(); ++lane)
-        result[lane] = result[lane] && (holds[lane] != 0) == wanted;
-    }
-    return result;
-  }
-
- private:
-  Lanes compute(const Expr& e) {
-    if (e->reads_memory || e->op == Op::Var || is_float(e->dtype()) || e->type.lanes > 1) return {};
-    std::vector<const Lanes*> operands;
-    for (const Expr& arg : e->args) {
-      if (operands.emplace_back(&(*this)(arg))->empty()) return {};
-    }
-    Lanes result(lanes_, e->value.integer);
-    for (size_t lane = 0; lane < lanes_ && !operands.empty(); ++lane) {
-      std::array<Scalar, 3> values;
-      for (size_t n = 0; n < operands.size(); ++n) {
-        const auto operand = static_cast<uint64_t>((*operands[n])[lane]);
-        if (e->op == Op::Affine) {
-          result[lane] = static_cast<int64_t>(result[lane] + operand * e->coefficients[n]);
-        } else {
-          values[n].integer = static_cast<int64_t>(operand);
-        }
-      }
-      if (e->op == Op::Affine) continue;
-      result[lane] =
-          apply(e->op, e->dtype(), e->args.back()->dtype(), std::span(values).first(operands.size())).integer;
-    }
-    return result;
-  }
-
-  size_t lanes_;
-  std::unordered_map<Expr, Lanes> known_;
-  Exprs defined_;
-};
 
 /// A statement, with what stays the same each time that it runs.
 struct Step {
@@ -126,13 +61,13 @@ class Sampler {
       grid[axis] = std::max<int64_t>(host_value(launch_.grid[axis], host_), 0);
       launched *= static_cast<double>(grid[axis]);
     }
-    // A block's first wave often does work of its own, so it stands for no other.
+    // The waves of a block differ: some fill a tile's last rows, store a result, or feed the copy engine. So
+    // each is followed, in a block of its own. Where there are too many, the first still stands for no other.
     const int waves = static_cast<int>(ceil_div(int64_t{launch_.threads()}, int64_t{machine_.wave_size}));
-    // Nor does a wave that feeds the copy engine.
-    const int others = (contains<TensorCopy>(launch_.body) ? waves : std::min(waves, sampled_waves)) - 1;
+    const int others = std::min(waves, most_waves) - 1;
     for (int n = 0; n <= others && launched > 0; ++n) {
       std::array<int64_t, 3> block{};
-      for (int axis = 0; axis < 3; ++axis) block[axis] = (grid[axis] - 1) / (others + 2) * (n + 1);
+      for (int axis = 0; axis < 3; ++axis) block[axis] = (grid[axis] - 1) * (n + 1) / (others + 2);
       run_wave(block, n == 0 ? 0 : n * (waves - 1) / others,
                n == 0 ? launched : launched * (waves - 1) / others);
     }
@@ -160,10 +95,7 @@ class Sampler {
 
   /// With the variables of the kernel itself at 0.
   [[nodiscard]] int64_t typical_trips(const For& loop) const {
-    bool uses_data = loop.extent->reads_memory;
-    for_each_node(loop.extent,
-                  [&](const Expr& e) { uses_data |= is_float(e->dtype()) || e->type.lanes > 1; });
-    return uses_data ? 1 : std::max<int64_t>(host_value(loop.extent, host_), 1);
+    return can_evaluate(loop.extent) ? std::max<int64_t>(host_value(loop.extent, host_), 1) : 1;
   }
 
   /// False unless it is a statement whose Loads only name places.
@@ -177,7 +109,7 @@ class Sampler {
           return true;
         },
         [&](const TensorCopy& copy) {
-          const Type chunk = {copy.tensor->dtype(), 16 / copy.tensor->type.bytes()};
+          const Type chunk = {copy.tensor->dtype(), widest_lanes(copy.tensor->dtype())};
           const BoxElement element = element_of(copy, lane_ * chunk.lanes);
           add_site(step, copy.tensor->buffer, element.in_tensor, element.exists, chunk, copy.is_store());
           step.sites.back().whole_requests = static_cast<double>(elements_of(copy)) / chunk.lanes /
@@ -225,13 +157,13 @@ class Sampler {
     const int first = wave * machine_.wave_size;
     const int lanes = std::min(machine_.wave_size, launch_.threads() - first);
     values_ = WaveValues(lanes);
-    Lanes numbers(lanes);
+    LaneValues numbers(lanes);
     std::iota(numbers.begin(), numbers.end(), 0);
     values_.define(lane_, std::move(numbers));
     cache_.emplace(cache_bytes_ / machine_.sector_bytes);
     for (const auto& [var, value] : host_) values_.define(var, value);
     for (int axis = 0, below = 1; axis < 3; below *= launch_.block[axis++]) {
-      Lanes ids(lanes);
+      LaneValues ids(lanes);
       for (int lane = 0; lane < lanes; ++lane) ids[lane] = (first + lane) / below % launch_.block[axis];
       values_.define(launch_.thread_ids[axis], std::move(ids));
       values_.define(launch_.block_ids[axis], block[axis]);
@@ -245,7 +177,7 @@ class Sampler {
     if (site.buffer->space == Space::local) return tally.add({}, weight, machine_, *cache_);
     const Mask active = values_.where(mask, site.predicate);
     if (std::ranges::count(active, true) == 0) return;
-    const Lanes& index = values_(site.index);
+    const LaneValues& index = values_(site.index);
     if (index.empty()) tally.mark_as_gather();
     std::vector<std::optional<int64_t>> addresses(mask.size());
     for (size_t lane = 0; lane < mask.size(); ++lane) {
@@ -259,7 +191,7 @@ class Sampler {
   /// Inner loops get the repeats first, since whole sweeps show what stays in the cache. A loop that is cut
   /// short runs its middle trips, which are typical of a triangle too.
   void run_loop(const Step& step, const For& loop, const Mask& mask, double weight, int64_t repeats) {
-    Lanes extents = values_(loop.extent);
+    LaneValues extents = values_(loop.extent);
     extents.resize(mask.size(), 1);
     int64_t longest = 0;
     for (size_t lane = 0; lane < mask.size(); ++lane)
@@ -298,7 +230,7 @@ class Sampler {
                                 : request(site, mask, weight);
       }
       match(
-          step.statement, [&](const Let& let) { values_.define(let.var, Lanes(values_(let.value))); },
+          step.statement, [&](const Let& let) { values_.define(let.var, LaneValues(values_(let.value))); },
           [&](const Barrier&) { ++barriers_; },
           [&](const Block&) { run(step.bodies[0], mask, weight, repeats); },
           [&](const For& loop) { run_loop(step, loop, mask, weight, repeats); },

@@ -28,8 +28,9 @@ struct Sample {
   double matrix_work = 0;  // the same, weighted by the width of their operands against f16
 };
 
-/// Follows the addresses of a few waves through a launch, cutting long loops short, so that its time does not
-/// depend on the size of the problem. `cache_bytes` is what one wave can keep in the first-level cache.
+/// Follows the addresses of one block's worth of waves through a launch, cutting long loops short, so that
+/// its time does not depend on the size of the problem. `cache_bytes` is what one wave can keep in the
+/// first-level cache.
 Sample sample(const ir::Launch& launch, const Machine& machine, const HostValues& values,
               int64_t cache_bytes);
 

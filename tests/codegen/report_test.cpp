@@ -126,6 +126,41 @@ TEST(Report, SaysWhyAPaddedFillIsNarrow) {
   EXPECT_THAT(report.str(), HasSubstr("narrowed from 16 bytes to 4: " + fill.narrowed));
 }
 
+TEST(Report, CountsAFillThatOnlySomeWavesDo) {
+  for (const int64_t filling_waves : {1, 2, 3, 7}) {
+    const int64_t length = filling_waves * 32 * 4;
+    const Tensor A = placeholder({100, length}, f32, "A");
+    const Tensor B =
+        compute({100, 1024}, [&](const Expr& i, const Expr& j) { return A(i, j % length); }, "B");
+    Schedule s({A, B});
+    const auto [i, j] = s.loops<2>(B);
+    s.bind_thread(i, block_x);
+    s.bind_thread(j, thread_x);
+    s.cache_shared(A, i);
+    EXPECT_EQ(access_of(report_of(s), "A", shared, true).requests, 100 * filling_waves);
+  }
+}
+
+TEST(Report, BlamesOnlyALayoutThatTheScheduleAskedFor) {
+  // Matrix instructions dictate these layouts, and the threads that fill them across their rows conflict.
+  for (const ThreadAxis axis : {warp, warpgroup}) {
+    const Tensor A = placeholder({64, 4096}, f16, "A"), B = placeholder({64, 64}, f16, "B");
+    const ReduceAxis r = reduce_axis(64);
+    const Tensor C =
+        compute({4096, 64}, [&](const Expr& i, const Expr& j) { return sum(A(r, i) * B(r, j), r); }, "C");
+    Schedule s({A, B, C});
+    const auto [block, group, rows] = s.split(s.loops(C)[0], {infer, 1, 64});
+    s.bind_thread(block, block_x);
+    s.bind_thread(group, axis);
+    s.tensorize(rows);
+    s.cache_shared(A, block, {.order = {1, 0}});
+    s.cache_shared(B, block);
+    const Report report = report_of(s);
+    EXPECT_THAT(finding_of(report, "bank conflict").advice, HasSubstr("order="));
+    EXPECT_THAT(report.str(), Not(HasSubstr("layout=")));
+  }
+}
+
 TEST(Report, TheSgemmIsCleanAndInRegisters) {
   for (const char* target : {"rocm:gfx900", "rocm:gfx942", "cuda:sm_90"}) {
     const Report report = build(tiled_sgemm(4096, 4096, 4096), target).report();
