@@ -97,22 +97,27 @@ struct Fiber : Thread {
   // These are not instrumented, since a fiber's last frames never return to unpoison themselves.
   [[gnu::no_sanitize_address]] static void main(context::transfer_t from) {
     auto* fiber = static_cast<Fiber*>(from.data);
-    fiber->arrive(from);
+    fiber->arrive(from, nullptr);
     fiber->entry->kernel(fiber->arguments, fiber);
     fiber->pause(State::finished);
   }
 
   [[gnu::no_sanitize_address]] void pause(State reason) {
     state = reason;
-    if (__sanitizer_start_switch_fiber)
-      __sanitizer_start_switch_fiber(nullptr, scheduler_stack, scheduler_stack_bytes);
-    arrive(context::jump_fcontext(other_side, nullptr));
+    // The sanitizer keeps locals on a stack of its own, and frees that unless it has a place to save it.
+    void* fake_stack = nullptr;
+    if (__sanitizer_start_switch_fiber) {
+      __sanitizer_start_switch_fiber(reason == State::finished ? nullptr : &fake_stack, scheduler_stack,
+                                     scheduler_stack_bytes);
+    }
+    const context::transfer_t from = context::jump_fcontext(other_side, nullptr);
+    arrive(from, fake_stack);
   }
 
-  [[gnu::no_sanitize_address]] void arrive(context::transfer_t from) {
+  [[gnu::no_sanitize_address]] void arrive(context::transfer_t from, void* fake_stack) {
     other_side = from.fctx;
     if (__sanitizer_finish_switch_fiber)
-      __sanitizer_finish_switch_fiber(nullptr, &scheduler_stack, &scheduler_stack_bytes);
+      __sanitizer_finish_switch_fiber(fake_stack, &scheduler_stack, &scheduler_stack_bytes);
   }
 };
 
