@@ -52,7 +52,7 @@ double seconds_to_build(const Chain& chain, int stages, const std::string& targe
 int main(int count, char** words) try {
   setenv("LANEWISE_CACHE", "off", 1);
   std::vector<std::string> targets(words + 1, words + count);
-  if (targets.empty()) targets = {"cuda:sm_90", "rocm:gfx900", "host"};
+  if (targets.empty()) targets = {"cuda:sm_90", "rocm:gfx900", "opencl:nvidia", "host"};
 
   double worst = 0;
   fmt::print("{:14}{:14}{:>6} stages{:>6} stages{:>8}\n", "target", "chain", short_chain, long_chain,

@@ -4,6 +4,8 @@
 #include <bit>
 #include <mutex>
 
+#include "ir/node_table.h"
+
 namespace lanewise::ir {
 namespace {
 
@@ -122,28 +124,21 @@ bool same(const ExprNode& a, const ExprNode& b) {
          a.text == b.text;
 }
 
-struct NodeTable {
-  struct Entry {
-    const ExprNode* node;
-    std::weak_ptr<const ExprNode> owner;
-  };
+struct LiveNodes {
   std::mutex mutex;
-  std::unordered_multimap<size_t, Entry> entries;
+  NodeTable table;
 };
 
-NodeTable& node_table() {
+LiveNodes& live_nodes() {
   // Never destroyed: expressions in other static objects may outlive it.
-  static auto* table = new NodeTable;
-  return *table;
+  static auto* nodes = new LiveNodes;
+  return *nodes;
 }
 
 void release(const ExprNode* node) {
   {
-    NodeTable& table = node_table();
-    const std::scoped_lock lock(table.mutex);
-    auto entry = table.entries.find(node->hash);
-    while (entry->second.node != node) ++entry;
-    table.entries.erase(entry);
+    const std::scoped_lock lock(live_nodes().mutex);
+    live_nodes().table.erase(node);
   }
   delete node;
 }
@@ -162,12 +157,10 @@ Expr intern(ExprNode node) {
     return Expr(std::make_shared<const ExprNode>(std::move(node)));
   }
   node.hash = hash_of(node);
-  NodeTable& table = node_table();
-  const std::scoped_lock lock(table.mutex);
-  for (auto [entry, end] = table.entries.equal_range(node.hash); entry != end; ++entry) {
-    if (!same(*entry->second.node, node)) continue;
-    if (auto existing = entry->second.owner.lock()) return Expr(std::move(existing));
-  }
+  auto& [mutex, table] = live_nodes();
+  const std::scoped_lock lock(mutex);
+  if (auto existing = table.find(node.hash, [&](const ExprNode& other) { return same(other, node); }))
+    return Expr(std::move(existing));
   node.reads_memory = node.op == Op::Load;
   for (const Expr& arg : node.args) {
     node.depth = std::max(node.depth, arg->depth + 1);
@@ -176,7 +169,7 @@ Expr intern(ExprNode node) {
   }
   if (node.dtype() == DType::index) derive_index_facts(node);
   std::shared_ptr<const ExprNode> fresh(new ExprNode(std::move(node)), release);
-  table.entries.emplace(fresh->hash, NodeTable::Entry{fresh.get(), fresh});
+  table.insert(fresh);
   return Expr(std::move(fresh));
 }
 

@@ -19,11 +19,11 @@ bool is_view(const Schedule& schedule, const ir::Stage& stage) {
          });
 }
 
-bool should_inline(const Schedule& schedule, const ir::Stage& stage) {
+bool should_inline(const Schedule& schedule, const ir::Stage& stage,
+                   const std::vector<const ir::Stage*>& readers) {
   if (!is_movable(schedule, stage) || !ir::is_elementwise(stage)) return false;
   const Structure own(schedule, stage);
   const bool only_moves_data = own.cost() == 0 && own.reads.size() <= 1;
-  const std::vector<const ir::Stage*> readers = readers_of(schedule, stage);
   for (const ir::Stage* other : readers) {
     if (!is_free(*other)) return false;
     const Structure reader(schedule, *other);
@@ -66,14 +66,33 @@ void try_step(Schedule& schedule, const Tensor& tensor, void (Schedule::*step)(c
   }
 }
 
+/// Inlines stages, consumers first, but no more than `most` into one reader. Returns those that must wait.
+std::vector<Tensor> inline_some(Schedule& schedule, const std::vector<Tensor>& stages, int most) {
+  std::unordered_map<ir::Buffer, int> taken_in;
+  std::vector<Tensor> waiting;
+  for (const Tensor& tensor : stages) {
+    const ir::Stage& stage = *producer_of(schedule, tensor.buffer());
+    const std::vector<const ir::Stage*> readers = readers_of(schedule, stage);
+    if (!should_inline(schedule, stage, readers)) continue;
+    const auto is_full = [&](const ir::Stage* reader) { return taken_in[reader->results[0].buffer] >= most; };
+    if (std::ranges::any_of(readers, is_full)) {
+      waiting.push_back(tensor);
+      continue;
+    }
+    for (const ir::Stage* reader : readers) ++taken_in[reader->results[0].buffer];
+    try_step(schedule, tensor, &Schedule::compute_inline);
+  }
+  return waiting;
+}
+
 }  // namespace
 
 void fuse_stages(Schedule& schedule) {
   std::vector<Tensor> stages = schedule.stages();
-  for (auto tensor = stages.rbegin(); tensor != stages.rend(); ++tensor) {
-    if (should_inline(schedule, *producer_of(schedule, tensor->buffer())))
-      try_step(schedule, *tensor, &Schedule::compute_inline);
-  }
+  std::ranges::reverse(stages);
+  // Each step walks its reader, so a long chain is joined into pieces first, and then those are joined.
+  constexpr int stages_in_a_piece = 12;
+  while (!stages.empty()) stages = inline_some(schedule, stages, stages_in_a_piece);
   for (const Tensor& tensor : schedule.stages()) {
     const ir::Stage* stage = producer_of(schedule, tensor.buffer());
     if (stage != nullptr && should_join_producer(schedule, *stage))

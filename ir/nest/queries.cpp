@@ -87,10 +87,14 @@ size_t dimension_of(ThreadAxis axis) { return static_cast<size_t>(axis) % 3; }
 
 PlanIndex::PlanIndex(const Plan& plan) : plan_(plan) {
   for (const Stage& stage : plan.stages) {
-    for (const Result& result : stage.results) producers_[result.buffer] = &stage;
-    for (const PlannedLoop& loop : stage.loops) owners_[loop.id] = &stage;
+    for (const Result& result : stage.results) producers_.emplace_back(result.buffer->serial, &stage);
+    for (const PlannedLoop& loop : stage.loops) {
+      if (loop.id >= std::ssize(owners_)) owners_.resize(2 * static_cast<size_t>(loop.id) + 1);
+      owners_[loop.id] = &stage;
+    }
     if (stage.attachment) attached_[stage.attachment->at].emplace_back(&stage);
   }
+  std::ranges::sort(producers_);
   for (const Cache& cache : plan.caches) attached_[cache.attachment.at].emplace_back(&cache);
 
   // Later stages first; and for one tensor, its local copy, its shared copy, then its stage.
@@ -107,13 +111,14 @@ PlanIndex::PlanIndex(const Plan& plan) : plan_(plan) {
 }
 
 const Stage* PlanIndex::producer(const Buffer& buffer) const {
-  const auto found = producers_.find(buffer);
-  return found == producers_.end() ? nullptr : found->second;
+  if (!buffer) return nullptr;
+  const auto found =
+      std::ranges::lower_bound(producers_, std::pair<uint64_t, const Stage*>(buffer->serial, nullptr));
+  return found == producers_.end() || found->first != buffer->serial ? nullptr : found->second;
 }
 
 const Stage* PlanIndex::owner(LoopId loop) const {
-  const auto found = owners_.find(loop);
-  return found == owners_.end() ? nullptr : found->second;
+  return loop >= 0 && loop < std::ssize(owners_) ? owners_[loop] : nullptr;
 }
 
 const Stage& PlanIndex::root_of(const Stage& stage) const {

@@ -63,8 +63,9 @@ class PlanIndex {
 
  private:
   const Plan& plan_;
-  std::unordered_map<Buffer, const Stage*> producers_;
-  std::unordered_map<LoopId, const Stage*> owners_;
+  // Flat, since every schedule step makes an index.
+  std::vector<std::pair<uint64_t, const Stage*>> producers_;  // sorted by the buffer's serial number
+  std::vector<const Stage*> owners_;                          // by loop
   std::unordered_map<LoopId, std::vector<Attached>> attached_;
 };
 
