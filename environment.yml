@@ -1,5 +1,5 @@
-# What a build needs on a system without Debian's LLVM 22:
-#   conda env create -f environment.yml && conda activate lanewise && pip install .
+# What a build needs on a system without Debian's LLVM 22; docs/python.md has the commands.
+# conda-forge has no libclc, so CUDA kernels lack some math functions: see docs/cuda.md.
 name: lanewise
 channels:
   - conda-forge

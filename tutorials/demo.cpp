@@ -52,6 +52,7 @@ int run(const std::string& target) {
   const double seconds =
       measure(kernel, std::array<CallArgument, 3>{a, b, c}, {.warmup = 1, .repeats = 7}).median;
   std::printf("  %.3f ms, %.1f GFLOP/s\n", seconds * 1e3, problem.operations() / seconds * 1e-9);
+  if (!info.is_gpu) std::puts("  There is no GPU here. This time says nothing about one.");
 
   show(schedule, "rocm:gfx900", "asm",
        {"global_load_dwordx4", "ds_write_b128", "ds_read_b128", "v_fma", "global_store_dwordx4"});

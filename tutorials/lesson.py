@@ -79,9 +79,9 @@ class Board:
         self.peers: list[str] = []
         self.device = next(info.name for info in lw.devices(target) if info.device == self.arrays[0].device)
 
-    def run(self, name: str, schedule: Callable[..., lw.Schedule]) -> lw.Schedule:
-        """Tries `schedule(*arguments)`, and returns it at the full size, to print or to inspect."""
-        kernel = lw.build(schedule(*self.define(self.size)), self.target)
+    def run(self, name: str, schedule: Callable[..., lw.Schedule], **options: object) -> lw.Schedule:
+        """Tries `schedule(*arguments, **options)`, and returns it at the full size, to inspect."""
+        kernel = lw.build(schedule(*self.define(self.size), **options), self.target)
         output = kernel(*self.arrays)
         result = output.numpy()
         error = (
@@ -93,7 +93,7 @@ class Board:
             name,
             lw.measure(kernel, *self.arrays, output, warmup=0, repeats=5, flush_cache=self.on_gpu).median,
         )
-        return schedule(*self.define(self.full_size))
+        return schedule(*self.define(self.full_size), **options)
 
     def run_recipe(self, name: str = "recipe") -> lw.Schedule:
         """Tries the schedule that build(arguments, target) would pick."""
@@ -122,10 +122,10 @@ class Board:
         print(f"{name}: {seconds * 1e6:,.0f} us at size {self.size} on {self.device}")
 
     def chart(self) -> None:
-        work, unit = (self.operations, "GFLOP/s") if self.operations else (self.bytes, "GB/s")
+        work, unit = (self.operations / 1e12, "TFLOP/s") if self.operations else (self.bytes / 1e9, "GB/s")
         caveat = "" if self.on_gpu else "\nThere is no GPU here. These times say nothing about one."
-        speeds = {name: work / seconds / 1e9 for name, seconds in self.seconds.items()}
-        bars(speeds, unit, f"Size {self.size} on {self.device}{caveat}", self.peers)
+        speeds = {name: work / seconds for name, seconds in self.seconds.items()}
+        bars(speeds, unit, f"Size {self.size:,} on {self.device}{caveat}", self.peers)
 
 
 def findings(schedule: lw.Schedule, target: str = "cuda:sm_90") -> None:
