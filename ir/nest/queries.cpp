@@ -88,10 +88,6 @@ size_t dimension_of(ThreadAxis axis) { return static_cast<size_t>(axis) % 3; }
 PlanIndex::PlanIndex(const Plan& plan) : plan_(plan) {
   for (const Stage& stage : plan.stages) {
     for (const Result& result : stage.results) producers_.emplace_back(result.buffer->serial, &stage);
-    for (const PlannedLoop& loop : stage.loops) {
-      if (loop.id >= std::ssize(owners_)) owners_.resize(2 * static_cast<size_t>(loop.id) + 1);
-      owners_[loop.id] = &stage;
-    }
     if (stage.attachment) attached_[stage.attachment->at].emplace_back(&stage);
   }
   std::ranges::sort(producers_);
@@ -118,7 +114,10 @@ const Stage* PlanIndex::producer(const Buffer& buffer) const {
 }
 
 const Stage* PlanIndex::owner(LoopId loop) const {
-  return loop >= 0 && loop < std::ssize(owners_) ? owners_[loop] : nullptr;
+  const auto found = std::ranges::find_if(plan_.stages, [&](const Stage& stage) {
+    return std::ranges::count(stage.loops, loop, &PlannedLoop::id) > 0;
+  });
+  return found == plan_.stages.end() ? nullptr : &*found;
 }
 
 const Stage& PlanIndex::root_of(const Stage& stage) const {

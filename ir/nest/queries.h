@@ -65,7 +65,6 @@ class PlanIndex {
   const Plan& plan_;
   // Flat, since every schedule step makes an index.
   std::vector<std::pair<uint64_t, const Stage*>> producers_;  // sorted by the buffer's serial number
-  std::vector<const Stage*> owners_;                          // by loop
   std::unordered_map<LoopId, std::vector<Attached>> attached_;
 };
 
