@@ -67,7 +67,8 @@ class Sampler {
     const int others = std::min(waves, most_waves) - 1;
     for (int n = 0; n <= others && launched > 0; ++n) {
       std::array<int64_t, 3> block{};
-      for (int axis = 0; axis < 3; ++axis) block[axis] = (grid[axis] - 1) * (n + 1) / (others + 2);
+      for (int axis = 0; axis < 3; ++axis)
+        block[axis] = static_cast<int64_t>(static_cast<double>(grid[axis] - 1) * (n + 1) / (others + 2));
       run_wave(block, n == 0 ? 0 : n * (waves - 1) / others,
                n == 0 ? launched : launched * (waves - 1) / others);
     }
