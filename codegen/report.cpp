@@ -171,6 +171,17 @@ void add_up(Report& report) {
   std::ranges::sort(report.findings, std::greater{}, &Finding::severity);
 }
 
+/// It comes first, since it puts all the others in doubt.
+Finding other_variant(const Report& report) {
+  return {
+      .kind = "other variant",
+      .launch = report.launches[0].name,
+      .problem = "The figures are those of the fastest variant, which a call with these sizes does not run.",
+      .advice =
+          "It takes arrays that are not empty, with rows of a multiple of 16 bytes and indices of 32 bits.",
+      .severity = report.findings.empty() ? 1 : std::max(report.findings[0].severity, 1.0)};
+}
+
 }  // namespace
 
 Report make_report(const ir::Program& program, const Machine& machine, std::span<const Registers> registers,
@@ -181,6 +192,9 @@ Report make_report(const ir::Program& program, const Machine& machine, std::span
     add_launch(report, program.launches[n], registers.empty() ? Registers{} : registers[n], values);
   }
   add_up(report);
+  if (!report.launches.empty() && host_value(program.condition, values) == 0) {
+    report.findings.insert(report.findings.begin(), other_variant(report));
+  }
   return report;
 }
 

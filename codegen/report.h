@@ -76,8 +76,8 @@ struct LaunchReport : Usage {
 };
 
 struct Finding {
-  /// "spill", "bank conflict", "uncoalesced", "evicted", "no reuse", "narrowed", "low occupancy", "few
-  /// blocks", "idle lanes" or "recomputation".
+  /// Such as "spill", "bank conflict", "uncoalesced", "narrowed", "low occupancy" or "recomputation".
+  /// docs/report.md lists them all.
   std::string kind;
   std::string launch;
   std::string tensor;  // empty if it is about the whole launch
