@@ -54,7 +54,7 @@ class Magnitudes {
       case Op::Mul:
         return of(args[0]) * of(args[1]);
       case Op::Div:
-        return args[1]->op == Op::Const ? of(args[0]) / args[1] + 1 : of(args[0]);
+        return only_of_sizes(args[1]) ? of(args[0]) / maximum(args[1], 1) + 1 : of(args[0]);
       case Op::Mod:
         return of(args[1]);
       case Op::Min:

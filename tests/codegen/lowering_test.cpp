@@ -94,6 +94,24 @@ TEST(Vectors, SurviveARunTimeLength) {
   }
 }
 
+TEST(Indices, HaveThirtyTwoBitsWhileARunTimeArrayIsFarFromTheirLimit) {
+  const Expr m = size_var("m"), n = size_var("n");
+  const Tensor A = placeholder({m, n}, f32, "A");
+  const Tensor B =
+      compute({m, n - 6}, [&](const Expr& i, const Expr& j) { return A(i, j) + A(i, j + 6); }, "B");
+  Schedule stencil({A, B});
+  spread(stencil, stencil.fuse(stencil.loops(B)), 128);
+  for (const Schedule& s : {stencil, tiled_transpose(m, n)}) {
+    const ir::Program program = lowered(s);
+    const auto takes_side = [&](int64_t side) {
+      return ir::evaluate(program.condition, [&](const ir::Expr&) { return side; }) != 0;
+    };
+    EXPECT_EQ(program.launches[0].index_bits, 32);
+    EXPECT_TRUE(takes_side(16384));
+    EXPECT_FALSE(takes_side(46344));  // the first multiple of 4 whose square is past 2^31
+  }
+}
+
 TEST(Vectors, EachNarrowingHasAReason) {
   const Tensor A = placeholder({64}, f32, "A");
   const Tensor B = compute({32}, [&](const auto& i) { return A(2 * i); }, "B");

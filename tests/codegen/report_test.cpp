@@ -299,7 +299,7 @@ TEST(Report, SaysWhenItsSizesRunAnotherVariant) {
   const Kernel kernel = build(tiled_transpose(size_var("m"), size_var("n")), "opencl:nvidia");
   const auto with_rows_of = [&](int64_t n) { return kernel.report({.sizes = {{"n", n}}}); };
   EXPECT_THAT(with_rows_of(1000).str(), Not(HasSubstr("other variant")));
-  for (const int64_t n : {int64_t{3}, int64_t{1001}, int64_t{1} << 30, int64_t{1} << 48})
+  for (const int64_t n : {int64_t{3}, int64_t{1001}, int64_t{1} << 22, int64_t{1} << 48})
     EXPECT_THAT(with_rows_of(n).str(), HasSubstr("1. other variant"));
 }
 
