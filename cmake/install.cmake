@@ -3,12 +3,11 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# Headers include each other by their paths in the source tree, which all go under include/lanewise/.
-set(headers ${CMAKE_INSTALL_INCLUDEDIR}/lanewise)
-install(DIRECTORY targets/include/lanewise/ ir dsl codegen targets DESTINATION ${headers}
+install(CODE "list(LENGTH CMAKE_INSTALL_MANIFEST_FILES lanewise_first_header)")
+install(DIRECTORY targets/include/lanewise/ ir dsl codegen targets DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lanewise
         FILES_MATCHING PATTERN *.h PATTERN include EXCLUDE)
-install(TARGETS lanewise_runtime lanewise_compiler EXPORT lanewise
-        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} ${headers})
+install(SCRIPT ${CMAKE_CURRENT_LIST_DIR}/prefix_includes.cmake)
+install(TARGETS lanewise_runtime lanewise_compiler EXPORT lanewise INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 # The libraries have no public dependencies, so the list of targets is the whole package.
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/lanewise)

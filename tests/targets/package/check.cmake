@@ -31,11 +31,17 @@ endif()
 run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B user -G ${GENERATOR} -DCMAKE_PREFIX_PATH=${WORK}/moved
     -DCMAKE_CXX_COMPILER=${COMPILER} "-DCMAKE_CXX_FLAGS=${FLAGS}")
 run(${CMAKE_COMMAND} --build user)
+# The plain command of docs/deployment.md.
+cmake_path(GET runtime PARENT_PATH libraries)
+separate_arguments(flags UNIX_COMMAND "${FLAGS}")
+run(${COMPILER} ${flags} -std=c++20 ${CMAKE_CURRENT_LIST_DIR}/deploy.cpp -I${WORK}/moved/include -L${libraries}
+    -Wl,-rpath,${libraries} -llanewise_runtime)
 
 set(ENV{LANEWISE_CACHE} off)
 set(targets host opencl:generic cuda:sm_80)
 run(user/compile ${targets})
 file(REMOVE ${compiler})
+run(./a.out host)
 run(user/deploy ${targets})
 if(NOT output MATCHES "host is right, and refuses: .*argument 'B': expected shape")
   message(FATAL_ERROR "unexpected output: ${output}")
