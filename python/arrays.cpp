@@ -6,13 +6,10 @@
 #include "python/bindings.h"
 #include "python/frameworks.h"
 #include "targets/runtime/array.h"
+#include "targets/runtime/dlpack.h"
 
 namespace lanewise::python {
 namespace {
-
-py::tuple shape_of(const ArrayView& array) {
-  return py::cast(Extents(array.extents().begin(), array.extents().end()));
-}
 
 /// Runs `use` on a view of a host array, without the GIL.
 template <class Use>
@@ -20,14 +17,15 @@ auto with_view(py::handle array, bool writable, std::string_view where, const Us
   const Framework* framework = Framework::of(array);
   if (framework == nullptr) throw CallError(expected_but_got(where, "an array", array));
   std::vector<py::object> owners;
-  const ArrayView view = framework->view(array, writable, owners);
+  const ArrayView view =
+      framework->view(array, writable, owners, [&] { return fmt::format("{}: the array", where); });
   const py::gil_scoped_release unlocked;
   return use(view);
 }
 
 py::object to_numpy(const Array& self) {
   const py::object result =
-      Framework::fallback().empty(py::none(), shape_of(self.view()).cast<Extents>(), self.view().dtype);
+      Framework::fallback().empty(py::none(), self.view().copy_of_shape(), self.view().dtype);
   with_view(result, true, "numpy", [&](const ArrayView& view) { self.copy_to(view); });
   return result;
 }
@@ -113,7 +111,7 @@ void bind_array(py::module_& module) {
           },
           "source"_a, "Overwrites the elements with those of a host array of the same shape and type.")
       .def("numpy", to_numpy, "A copy on the host, made once the default stream's work is done.")
-      .def_property_readonly("shape", [](const Array& self) { return shape_of(self.view()); })
+      .def_property_readonly("shape", [](const Array& self) { return to_tuple(self.view().extents()); })
       .def_property_readonly("dtype", [](const Array& self) { return self.view().dtype; })
       .def_property_readonly("device", [](const Array& self) { return self.view().device.str(); })
       .def("__dlpack_device__", dlpack_device)
@@ -121,41 +119,9 @@ void bind_array(py::module_& module) {
            "dl_device"_a = py::none(), "copy"_a = py::none())
       .def("__repr__", [](const Array& self) {
         const ArrayView& view = self.view();
-        return fmt::format("<Array {}[{}] on {}>", name_of(view.dtype), fmt::join(view.extents(), ", "),
+        return fmt::format("<Array {}{} on {}>", name_of(view.dtype), runtime::to_string(view.extents()),
                            view.device.str());
       });
-}
-
-DeviceKind to_kind(const std::string& name) {
-  for (const DeviceKind kind : {DeviceKind::host, DeviceKind::cuda, DeviceKind::rocm, DeviceKind::opencl}) {
-    if (name == name_of(kind)) return kind;
-  }
-  throw CallError(
-      fmt::format("'{}' is not a kind of device; the kinds are cuda, rocm, opencl and host", name));
-}
-
-void bind_devices(py::module_& module) {
-  py::class_<DeviceInfo>(module, "DeviceInfo", "A device that is present.")
-      .def_property_readonly(
-          "device", [](const DeviceInfo& self) { return self.device.str(); },
-          "Its name as a target: \"cuda:0\".")
-      .def_readonly("name", &DeviceInfo::name)
-      .def_readonly("platform", &DeviceInfo::platform)
-      .def_readonly("vendor", &DeviceInfo::vendor)
-      .def_readonly("architecture", &DeviceInfo::architecture)
-      .def_readonly("is_gpu", &DeviceInfo::is_gpu)
-      .def_readonly("processors", &DeviceInfo::processors)
-      .def_readonly("max_threads", &DeviceInfo::max_threads)
-      .def_readonly("max_shared_bytes", &DeviceInfo::max_shared_bytes)
-      .def("__repr__",
-           [](const DeviceInfo& self) { return fmt::format("<{} {}>", self.device.str(), self.name); });
-  const auto unlocked = py::call_guard<py::gil_scoped_release>();
-  module.def(
-      "devices", [](const std::string& kind) { return devices(to_kind(kind)); }, "kind"_a, unlocked,
-      "The \"cuda\", \"rocm\" or \"opencl\" devices present; none if the driver is missing.");
-  module.def(
-      "synchronize", [](const std::string& device) { synchronize(device_named(device)); }, "device"_a,
-      unlocked, "Waits for the work on a device's default stream.");
 }
 
 /// What lanewise._frameworks needs.
@@ -165,7 +131,7 @@ void bind_adapter_support(py::module_& module) {
                        const Extents& shape, const Extents& strides, const std::string& kind, int index,
                        bool read_only) {
              ArrayView array =
-                 view(reinterpret_cast<void*>(address), dtype, shape, {to_kind(kind), index}, strides);
+                 view(reinterpret_cast<void*>(address), dtype, shape, {to_device_kind(kind), index}, strides);
              array.byte_offset = byte_offset;
              array.read_only = read_only;
              return DescribedArray{array, std::move(owner)};
@@ -178,7 +144,6 @@ void bind_adapter_support(py::module_& module) {
 
 void bind_arrays(py::module_& module) {
   bind_array(module);
-  bind_devices(module);
   bind_adapter_support(module);
 }
 

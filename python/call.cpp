@@ -26,21 +26,14 @@ bool is_output(const ArgumentInfo& argument) { return argument.role == Role::out
 
 std::string label(const ArgumentInfo& argument) { return fmt::format("argument '{}'", argument.name); }
 
-std::optional<CallArgument> to_number(py::handle object) {
-  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
-  const std::optional<Expr> literal = to_literal(object);
-  if (!literal) return std::nullopt;
-  const ir::Expr& constant = literal->node();
-  if (constant->dtype() == bool_) return constant->value.integer != 0;
-  if (constant->dtype() == u64) return static_cast<uint64_t>(constant->value.integer);
-  if (is_float(constant->dtype())) return constant->value.real;
-  return constant->value.integer;
-}
-
 }  // namespace
 
 Objects objects_of(py::handle tuple) {
   return {PySequence_Fast_ITEMS(tuple.ptr()), static_cast<size_t>(PyTuple_GET_SIZE(tuple.ptr()))};
+}
+
+CallArgument to_argument(const Number& number) {
+  return std::visit([](auto value) { return CallArgument(value); }, number);
 }
 
 Call::Call(const std::vector<ArgumentInfo>& expected, Objects objects, const OutputsFor& outputs_for,
@@ -60,7 +53,7 @@ Call::Call(const std::vector<ArgumentInfo>& expected, Objects objects, const Out
 
 CallArgument Call::convert(const ArgumentInfo& expected, py::handle object, bool is_new) {
   if (expected.role == Role::scalar) {
-    if (std::optional<CallArgument> number = to_number(object)) return *number;
+    if (const std::optional<Number> number = to_number(object)) return to_argument(*number);
     throw CallError(expected_but_got(label(expected),
                                      fmt::format("a number of type {}", name_of(expected.dtype)), object));
   }
@@ -69,20 +62,10 @@ CallArgument Call::convert(const ArgumentInfo& expected, py::handle object, bool
     throw CallError(expected_but_got(
         label(expected), fmt::format("an array of {}{}", name_of(expected.dtype), expected.shape), object));
   }
-  const auto unusable = [&](std::string_view reason) {
-    return CallError(fmt::format("{} should be an array of {}{}, but {}", label(expected),
-                                 name_of(expected.dtype), expected.shape, reason));
-  };
-  ArrayView array;
-  try {
-    array = framework->view(object, is_output(expected), owners_);
-  } catch (const CallError& error) {
-    throw unusable(fmt::format("cannot be used: {}", error.what()));
-  } catch (const py::error_already_set& error) {
-    if (!error.matches(PyExc_Exception)) throw;
-    const std::string reason = py::str(error.value());
-    throw unusable("cannot be used: " + reason.substr(0, reason.find('\n')));
-  }
+  ArrayView array = framework->view(object, is_output(expected), owners_, [&] {
+    return fmt::format("{} should be an array of {}{}, but", label(expected), name_of(expected.dtype),
+                       expected.shape);
+  });
   if (framework->is_immutable()) array.read_only = !is_new;
   if (!first_array_) first_array_ = object;
   if (array.device.kind != DeviceKind::host) join_stream(expected, *framework, object, array.device);
@@ -101,8 +84,7 @@ void Call::join_stream(const ArgumentInfo& expected, const Framework& framework,
   } else if (!stream_is_given_ && stream_->handle() != *current && device == stream_device_) {
     throw CallError(
         fmt::format("{} belongs to stream {}, but {} to stream {}; use one stream for both, or order them "
-                    "yourself and pass "
-                    "stream=",
+                    "yourself and pass stream=",
                     label(expected), *current, label(*stream_source_), stream_->handle()));
   }
 }
@@ -114,6 +96,10 @@ void Call::make_outputs(const std::vector<ArgumentInfo>& expected, const std::ve
     const py::object& array = outputs_.emplace_back(framework.empty(like, output.shape, output.dtype));
     arguments_.insert(arguments_.begin() + output.position, convert(expected[output.position], array, true));
   }
+}
+
+void Call::start() const {
+  if (must_wait_for_ && stream().handle() != nullptr) synchronize(*must_wait_for_);
 }
 
 void Call::finish() const {

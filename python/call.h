@@ -12,6 +12,7 @@ namespace lanewise::python {
 
 using Objects = std::span<PyObject* const>;
 Objects objects_of(py::handle tuple);
+CallArgument to_argument(const Number& number);
 
 /// The Python arguments of one call, as the runtime takes them. The runtime checks them.
 class Call {
@@ -24,7 +25,9 @@ class Call {
 
   [[nodiscard]] CallArguments arguments() const { return arguments_; }
   [[nodiscard]] Stream stream() const { return stream_.value_or(Stream()); }
-  /// Call it without the GIL, after the launch. Waits if a framework could not order its own work after it.
+  /// These go around the launch, without the GIL. They wait if an array's framework hides its stream: all
+  /// that it promises is to order its earlier work before the default stream's.
+  void start() const;
   void finish() const;
   /// The output that was made, a tuple of several, or None.
   [[nodiscard]] py::object result() const;

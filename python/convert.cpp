@@ -7,12 +7,12 @@
 namespace lanewise::python {
 namespace {
 
-std::optional<Expr> integer_literal(py::handle object) {
+std::optional<Number> to_integer(py::handle object) {
   int overflow = 0;
   const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
-  if (overflow == 0) return Expr(value);
+  if (overflow == 0) return value;
   const uint64_t large = PyLong_AsUnsignedLongLong(object.ptr());
-  if (PyErr_Occurred() == nullptr) return Expr(large);
+  if (PyErr_Occurred() == nullptr) return large;
   PyErr_Clear();
   return std::nullopt;
 }
@@ -37,23 +37,28 @@ std::string expected_but_got(std::string_view where, std::string_view wanted, py
 
 bool is_list(py::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
 
+bool is_word(py::handle object, std::string_view word) {
+  return py::isinstance<py::str>(object) && object.cast<std::string>() == word;
+}
+
 py::tuple items_of(py::handle object) {
   if (is_list(object)) return py::reinterpret_borrow<py::object>(object);
   return py::make_tuple(object);
 }
 
-std::optional<Expr> to_literal(py::handle object) {
-  if (PyBool_Check(object.ptr())) return Expr(object.ptr() == Py_True);
-  if (PyLong_Check(object.ptr())) return integer_literal(object);
-  if (PyFloat_Check(object.ptr())) return Expr(PyFloat_AS_DOUBLE(object.ptr()));
+std::optional<Number> to_number(py::handle object) {
+  if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
+  if (PyLong_Check(object.ptr())) return to_integer(object);
+  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
   if (!py::isinstance(object, py::module_::import("numpy").attr("generic"))) return std::nullopt;
   const py::object item = object.attr("item")();
-  return py::type::handle_of(item).is(py::type::handle_of(object)) ? std::nullopt : to_literal(item);
+  return py::type::handle_of(item).is(py::type::handle_of(object)) ? std::nullopt : to_number(item);
 }
 
 Expr to_expr(py::handle object, std::string_view where) {
   if (py::isinstance<Expr>(object)) return object.cast<Expr>();
-  if (std::optional<Expr> literal = to_literal(object)) return *literal;
+  if (const std::optional<Number> number = to_number(object))
+    return std::visit([](auto value) { return Expr(value); }, *number);
   std::string message = expected_but_got(where, "an expression or a number of at most 64 bits", object);
   if (py::isinstance<Tensor>(object)) {
     message += fmt::format("; read one element, as in {}[i]", object.cast<Tensor>().name());
@@ -77,7 +82,7 @@ DType to_dtype(py::handle object, std::string_view where) {
 
 Precision to_precision(py::handle object, std::string_view where) {
   for (const Precision precision : {Precision::exact, Precision::tf32, Precision::split}) {
-    if (py::isinstance<py::str>(object) && object.cast<std::string>() == name_of(precision)) return precision;
+    if (is_word(object, name_of(precision))) return precision;
   }
   throw ScheduleError(expected_but_got(where, R"("exact", "tf32" or "split" for the precision)", object));
 }
@@ -89,6 +94,47 @@ py::tuple from_shape(const ir::Exprs& shape) {
     extents.append(constant ? py::cast(*constant) : py::cast(Expr(extent)));
   }
   return extents;
+}
+
+py::tuple to_tuple(std::span<const int64_t> extents) {
+  const py::tuple result(extents.size());
+  for (size_t d = 0; d < extents.size(); ++d) result[d] = extents[d];
+  return result;
+}
+
+Arguments to_arguments(py::handle given, std::string_view where) {
+  if (!is_list(given))
+    throw DefinitionError(expected_but_got(where, "a list of the kernel's arguments", given));
+  Arguments arguments;
+  for (const py::handle argument : given) {
+    if (py::isinstance<ScalarArgument>(argument)) {
+      arguments.emplace_back(argument.cast<ScalarArgument>());
+    } else {
+      arguments.emplace_back(take_as<DefinitionError, Tensor>(
+          argument, where, "a tensor or a scalar() as an argument (sizes are read from the arrays)"));
+    }
+  }
+  return arguments;
+}
+
+Schedule to_schedule(py::handle given, std::string_view where) {
+  if (is_list(given)) return Schedule(to_arguments(given, where));
+  return take_as<DefinitionError, Schedule>(given, where, "a Schedule, or a list of the kernel's arguments");
+}
+
+std::string to_target(py::handle target, std::string_view where) {
+  return take_as<BuildError, std::string>(target, where, "a target such as \"cuda\" or \"rocm:gfx942\"");
+}
+
+DeviceKind to_device_kind(const std::string& name) {
+  if (const std::optional<DeviceKind> kind = device_kind_named(name)) return *kind;
+  throw CallError(
+      fmt::format("'{}' is not a kind of device; the kinds are cuda, rocm, opencl and host", name));
+}
+
+void print_line(std::string_view line) {
+  const py::gil_scoped_acquire locked;
+  py::print(line, "flush"_a = true);
 }
 
 }  // namespace lanewise::python

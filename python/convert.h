@@ -3,17 +3,22 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
-#include "dsl/tensor.h"
+#include "dsl/schedule.h"
+#include "targets/runtime/device.h"
 
 // Python values to C++ ones, with errors that say what was expected and what came.
 namespace lanewise::python {
 
 namespace py = pybind11;
 using namespace py::literals;
+using Unlocked = py::call_guard<py::gil_scoped_release>;
 
 /// A parameter that is documented as a T but takes any object, so that `take` can word the error.
 template <class T>
@@ -40,17 +45,27 @@ T take(const Given<T>& object, std::string_view where, std::string_view wanted) 
 }
 
 bool is_list(py::handle object);
+bool is_word(py::handle object, std::string_view word);
 /// The items of a list or tuple, or else the object itself.
 py::tuple items_of(py::handle object);
 
-/// A bool, an integer or a float, from Python or NumPy.
-std::optional<Expr> to_literal(py::handle object);
+using Number = std::variant<bool, int64_t, uint64_t, double>;
+/// Of Python or of NumPy. Nothing for any other object, or for an integer of more than 64 bits.
+std::optional<Number> to_number(py::handle object);
 Expr to_expr(py::handle object, std::string_view where);
 std::vector<Expr> to_exprs(py::handle object, std::string_view where);
 DType to_dtype(py::handle object, std::string_view where);
 Precision to_precision(py::handle object, std::string_view where);
 /// Constant extents become ints.
 py::tuple from_shape(const ir::Exprs& shape);
+py::tuple to_tuple(std::span<const int64_t> extents);
+Arguments to_arguments(py::handle given, std::string_view where);
+/// Also takes a list of arguments.
+Schedule to_schedule(py::handle given, std::string_view where);
+std::string to_target(py::handle target, std::string_view where);
+DeviceKind to_device_kind(const std::string& name);
+/// Through sys.stdout, so that a notebook shows it.
+void print_line(std::string_view line);
 
 }  // namespace lanewise::python
 

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "ir/error.h"
+#include "targets/runtime/dlpack.h"
 
 namespace lanewise::python {
 namespace {
@@ -40,6 +41,7 @@ ArrayView view_capsule(py::handle capsule) {
 Framework::Framework(py::handle type, py::object adapter)
     : type_(py::reinterpret_borrow<py::object>(type)),
       adapter_(std::move(adapter)),
+      empty_(adapter_.attr("empty")),
       is_negated_(adapter_.attr("is_negated")),
       exchange_(exchange_table(adapter_.attr("exchange_table"))),
       is_immutable_(adapter_.attr("is_immutable").cast<bool>()) {}
@@ -58,7 +60,21 @@ const Framework* Framework::of(py::handle array) {
 
 const Framework& Framework::fallback() { return *of(py::module_::import("numpy").attr("empty")(0)); }
 
-ArrayView Framework::view(py::handle array, bool writable, std::vector<py::object>& owners) const {
+ArrayView Framework::view(py::handle array, bool writable, std::vector<py::object>& owners,
+                          const std::function<std::string()>& subject) const {
+  std::string reason;
+  try {
+    return read(array, writable, owners);
+  } catch (const CallError& error) {
+    reason = error.what();
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    reason = py::str(error.value());
+  }
+  throw CallError(subject() + " cannot be used: " + reason.substr(0, reason.find('\n')));
+}
+
+ArrayView Framework::read(py::handle array, bool writable, std::vector<py::object>& owners) const {
   if (!is_negated_.is_none()) {
     const auto negated =
         py::reinterpret_steal<py::object>(PyObject_CallOneArg(is_negated_.ptr(), array.ptr()));
@@ -88,7 +104,9 @@ std::optional<void*> Framework::current_stream(py::handle array, Device device) 
 }
 
 py::object Framework::empty(py::handle like, const Extents& shape, DType dtype) const {
-  return adapter_.attr("empty")(like, shape, dtype);
+  py::object& own_type = own_types_[dtype];
+  if (!own_type) own_type = adapter_.attr("own_type")(dtype);
+  return empty_(like, to_tuple(shape), own_type);
 }
 
 Stream to_stream(py::handle stream) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <optional>
 
 #include "python/convert.h"
@@ -24,8 +26,10 @@ class Framework {
   /// NumPy, which makes the outputs of a call that has no arrays.
   static const Framework& fallback();
 
-  /// `owners` receives what must live until the launch is on its stream.
-  ArrayView view(py::handle array, bool writable, std::vector<py::object>& owners) const;
+  /// `owners` receives what must live until the launch is on its stream. If the array cannot be read, the
+  /// CallError begins with `subject()`.
+  ArrayView view(py::handle array, bool writable, std::vector<py::object>& owners,
+                 const std::function<std::string()>& subject) const;
   /// The stream that the array's framework now uses on `device`, unless it keeps that to itself.
   [[nodiscard]] std::optional<void*> current_stream(py::handle array, Device device) const;
   /// A new array beside `like`. The kernel may write it even if the framework's arrays are immutable.
@@ -34,9 +38,12 @@ class Framework {
 
  private:
   Framework(py::handle type, py::object adapter);
+  ArrayView read(py::handle array, bool writable, std::vector<py::object>& owners) const;
 
   py::object type_;
   py::object adapter_;
+  py::object empty_;
+  mutable std::map<DType, py::object> own_types_;  // guarded by the GIL
   py::object is_negated_;  // PyTorch may keep a sign beside the data, which its table does not export
   const DLPackExchangeAPI* exchange_ = nullptr;
   bool is_immutable_ = false;

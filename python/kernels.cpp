@@ -4,17 +4,12 @@
 #include "codegen/report.h"
 #include "python/bindings.h"
 #include "python/call.h"
-#include "targets/build.h"
-#include "targets/host_side.h"
 #include "targets/runtime/timer.h"
-#include "targets/simulate.h"
-#include "targets/tune.h"
 
 namespace lanewise::python {
 namespace {
 
 using Role = ArgumentInfo::Role;
-using Unlocked = py::call_guard<py::gil_scoped_release>;
 
 std::optional<Stream> stream_keyword(PyObject* keywords) {
   if (keywords == nullptr) return std::nullopt;
@@ -29,7 +24,7 @@ std::optional<Stream> stream_keyword(PyObject* keywords) {
   return stream;
 }
 
-Call prepare(const Kernel& kernel, py::handle arguments, PyObject* keywords) {
+Call call_of(const Kernel& kernel, py::handle arguments, PyObject* keywords) {
   return {kernel.arguments(), objects_of(arguments),
           [&](CallArguments inputs) { return kernel.outputs_for(inputs); }, stream_keyword(keywords)};
 }
@@ -40,9 +35,10 @@ PyObject* call_kernel(PyObject* self, PyObject* arguments, PyObject* keywords) {
     const auto* kernel =
         reinterpret_cast<py::detail::instance*>(self)->get_value_and_holder().value_ptr<Kernel>();
     if (kernel == nullptr) throw CallError("a kernel comes from build() or load()");
-    const Call call = prepare(*kernel, arguments, keywords);
+    const Call call = call_of(*kernel, arguments, keywords);
     {
       const py::gil_scoped_release unlocked;
+      call.start();
       kernel->call(call.arguments(), call.stream());
       call.finish();
     }
@@ -70,15 +66,15 @@ py::list output_shapes(const Kernel& self, const py::args& shapes) {
     inputs.emplace_back(view(nullptr, argument.dtype, shape));
   }
   py::list result;
-  for (const OutputInfo& output : self.outputs_for(inputs)) result.append(py::tuple(py::cast(output.shape)));
+  for (const OutputInfo& output : self.outputs_for(inputs)) result.append(to_tuple(output.shape));
   return result;
 }
 
 py::tuple declared_shape(const ArgumentInfo& self) {
   py::list shape;
   for (const std::string& extent : self.extents) {
-    const bool is_fixed = extent.find_first_not_of("0123456789") == std::string::npos;
-    shape.append(is_fixed ? py::cast(std::stoll(extent)) : py::cast(extent));
+    const py::object text = py::cast(extent);
+    shape.append(extent.find_first_not_of("0123456789") == std::string::npos ? py::int_(text) : text);
   }
   return shape;
 }
@@ -112,9 +108,8 @@ void bind_kernel_type(py::module_& module) {
       module, "Kernel", py::is_final(),
       py::custom_type_setup([](PyHeapTypeObject* type) { type->ht_type.tp_call = call_kernel; }),
       "A compiled kernel. Call it with all its arguments, or with the inputs alone to get new outputs.\n\n"
-      "Device arrays run asynchronously on their framework's current stream, or on `stream=`. Host arrays "
-      "are "
-      "copied in and out, and that call blocks. Any thread may call it.")
+      "Device arrays run asynchronously on their framework's current stream, or on `stream=`. Host "
+      "arrays are copied in and out, and that call blocks. Any thread may call it.")
       .def_property_readonly("name", &Kernel::name)
       .def_property_readonly("target", &Kernel::target, "With its architecture: \"cuda:sm_90\".")
       .def_property_readonly("arguments", [](const Kernel& self) { return self.arguments(); })
@@ -140,8 +135,9 @@ void bind_kernel_type(py::module_& module) {
       "measure",
       [](const Given<Kernel>& given, const py::args& arguments, int warmup, int repeats, bool flush_cache) {
         const auto kernel = take<CallError>(given, "measure", "a kernel");
-        const Call call = prepare(kernel, arguments, nullptr);
+        const Call call = call_of(kernel, arguments, nullptr);
         const py::gil_scoped_release unlocked;
+        call.start();
         return measure(kernel, call.arguments(), {warmup, repeats, flush_cache, call.stream()});
       },
       "kernel"_a, "warmup"_a = TimerOptions().warmup, "repeats"_a = TimerOptions().repeats,
@@ -150,78 +146,11 @@ void bind_kernel_type(py::module_& module) {
       "before each run.");
 }
 
-void bind_building(py::module_& module) {
-  module.def(
-      "build",
-      [](const Given<Schedule>& given, const Given<std::string>& target,
-         const std::optional<std::filesystem::path>& records, const Given<std::string>& precision) {
-        const Schedule schedule = to_schedule(given, "build");
-        const BuildOptions options = {to_precision(precision, "build")};
-        const std::string name = to_target(target, "build");
-        const py::gil_scoped_release unlocked;
-        return records ? build(schedule, name, *records, options) : build(schedule, name, options);
-      },
-      "schedule"_a, "target"_a, "records"_a = py::none(), "precision"_a = "exact",
-      "Compiles a schedule, or a list of arguments. Stages that no step has touched get a recipe.\n\n"
-      "\"cuda\", \"rocm\" and \"opencl\" mean the device present. \"cuda:sm_90\" and \"rocm:gfx900\" need "
-      "none. "
-      "\"host\" runs on the CPU, and \"host:gfx942\" runs that machine's lowering there.\n\nWith `records`, "
-      "it uses the schedule that tune() left in that file, if there is one.");
-  module.def(
-      "auto_schedule",
-      [](const Given<Arguments>& given, const Given<std::string>& target, Knobs* knobs,
-         const Given<std::string>& precision) {
-        const Arguments arguments = to_arguments(given, "auto_schedule");
-        const BuildOptions options = {to_precision(precision, "auto_schedule")};
-        const std::string name = to_target(target, "auto_schedule");
-        if (knobs != nullptr)
-          return auto_schedule(arguments, name, *knobs, options);  // locked: it changes `knobs`
-        const py::gil_scoped_release unlocked;
-        return auto_schedule(arguments, name, options);
-      },
-      "arguments"_a, "target"_a, "knobs"_a = py::none(), "precision"_a = "exact",
-      "The schedule that build(arguments, target) uses. The recipes take their choices from `knobs`.");
-  module.def(
-      "simulate",
-      [](const Given<Schedule>& given, const py::args& arrays, const Given<std::string>& target) {
-        const Schedule schedule = to_schedule(given, "simulate");
-        const std::string name = to_target(target, "simulate");
-        const runtime::Contract contract = targets::contract_of(schedule.plan().signature);
-        const Call call(contract.arguments, objects_of(arrays),
-                        [&](CallArguments inputs) { return runtime::outputs_for(contract, inputs); });
-        {
-          const py::gil_scoped_release unlocked;
-          simulate(schedule, call.arguments(), SimulateOptions{.target = name, .print = print_line});
-        }
-        return call.result();
-      },
-      "schedule"_a, "target"_a = "host",
-      "Runs a schedule on host arrays, thread by thread, as `target` would. A race, a divergent barrier or a "
-      "bad access raises SimulationError, with the buffer, index and thread.");
-  module.def("best_target", best_target, Unlocked(), "The best device present, or else \"host\".");
-  module.def("target_names", target_names, "Every target that builds with no device.");
-}
-
 }  // namespace
-
-Schedule to_schedule(py::handle given, std::string_view where) {
-  if (is_list(given)) return Schedule(to_arguments(given, where));
-  return take_as<DefinitionError, Schedule>(given, where, "a Schedule, or a list of the kernel's arguments");
-}
-
-std::string to_target(py::handle target, std::string_view where) {
-  return take_as<BuildError, std::string>(target, where, "a target such as \"cuda\" or \"rocm:gfx942\"");
-}
-
-void print_line(std::string_view line) {
-  const py::gil_scoped_acquire locked;
-  py::print(line, "flush"_a = true);
-}
 
 void bind_kernels(py::module_& module) {
   bind_descriptions(module);
   bind_kernel_type(module);
-  bind_building(module);
 }
 
 }  // namespace lanewise::python

@@ -27,6 +27,18 @@ void bind_errors(py::module_& module) {
   bind_error<InternalError>(module, "InternalError", base, "A bug in Lanewise, never the user's mistake.");
 }
 
+/// The way that pickle's protocols 0 and 1 take an object apart makes pybind11 abort the process.
+void guard_pickling(const py::module_& module) {
+  const auto reduce = [](py::handle self, int protocol) {
+    return py::module_::import("builtins").attr("object").attr("__reduce_ex__")(self, std::max(protocol, 2));
+  };
+  for (const auto [name, member] : py::dict(module.attr("__dict__"))) {
+    if (py::type::handle_of(member).is(py::type::handle_of(py::type::of<Expr>())))
+      member.attr("__reduce_ex__") =
+          py::cpp_function(reduce, py::name("__reduce_ex__"), py::is_method(member));
+  }
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
@@ -37,10 +49,13 @@ PYBIND11_MODULE(_native, module) {
   bind_tensors(module);
   bind_schedules(module);
   bind_arrays(module);
+  bind_devices(module);
   bind_reports(module);
   bind_knobs(module);
   bind_kernels(module);
+  bind_building(module);
   bind_tuning(module);
+  guard_pickling(module);
 }
 
 }  // namespace lanewise::python

@@ -26,10 +26,6 @@ Tensor to_tensor(py::handle tensor, std::string_view primitive) {
   return take_as<ScheduleError, Tensor>(tensor, primitive, "a tensor");
 }
 
-bool is_word(py::handle object, std::string_view word) {
-  return py::isinstance<py::str>(object) && object.cast<std::string>() == word;
-}
-
 Space to_scope(py::handle scope, std::string_view primitive) {
   if (is_word(scope, "local")) return local;
   if (is_word(scope, "shared")) return shared;
@@ -239,21 +235,6 @@ Schedule make_schedule(const Given<Arguments>& arguments, const Given<std::map<T
 }
 
 }  // namespace
-
-Arguments to_arguments(py::handle given, std::string_view where) {
-  if (!is_list(given))
-    throw DefinitionError(expected_but_got(where, "a list of the kernel's arguments", given));
-  Arguments arguments;
-  for (const py::handle argument : given) {
-    if (py::isinstance<ScalarArgument>(argument)) {
-      arguments.emplace_back(argument.cast<ScalarArgument>());
-    } else {
-      arguments.emplace_back(take_as<DefinitionError, Tensor>(
-          argument, where, "a tensor or a scalar() as an argument (sizes are read from the arrays)"));
-    }
-  }
-  return arguments;
-}
 
 void bind_schedules(py::module_& module) {
   bind_vocabulary(module);

@@ -9,7 +9,6 @@
 namespace lanewise::python {
 namespace {
 
-using Role = ArgumentInfo::Role;
 using targets::Outcome;
 
 // What crosses to other processes, as plain tuples.
@@ -21,24 +20,24 @@ using PlainOutcome = std::tuple<int, double, std::string>;
 class Examples {
  public:
   explicit Examples(py::handle given) {
-    const auto named = take_as<CallError, std::map<std::string, py::object>>(
-        given, "tune: examples", "a dict of names to arrays or numbers");
-    for (const auto& [name, object] : named) {
-      const bool is_number = to_literal(object).has_value();
-      if (!is_number && Framework::of(object) == nullptr)
-        throw CallError(expected_but_got(fmt::format("tune: the example for '{}'", name),
-                                         "an array or a number", object));
-      const std::vector<ArgumentInfo> expected = {
-          {.name = name, .role = is_number ? Role::scalar : Role::input}};
-      values[name] =
-          calls_.emplace_back(expected, objects_of(py::make_tuple(object)), nullptr).arguments()[0];
+    for (const auto& [name, object] : take_as<CallError, std::map<std::string, py::object>>(
+             given, "tune: examples", "a dict of names to arrays or numbers")) {
+      owners_.push_back(object);
+      values[name] = convert(fmt::format("tune: the example for '{}'", name), object);
     }
   }
 
   std::map<std::string, CallArgument> values;
 
  private:
-  std::vector<Call> calls_;  // keep the memory alive
+  CallArgument convert(const std::string& where, py::handle object) {
+    if (const std::optional<Number> number = to_number(object)) return to_argument(*number);
+    const Framework* framework = Framework::of(object);
+    if (framework == nullptr) throw CallError(expected_but_got(where, "an array or a number", object));
+    return framework->view(object, false, owners_, [&] { return where; });
+  }
+
+  std::vector<py::object> owners_;  // a mapping may make its arrays on demand
 };
 
 /// Calls back into Python, and turns a KeyboardInterrupt from anywhere into a request to stop.
@@ -177,8 +176,7 @@ void bind_bench(py::module_& module) {
               plain.emplace_back(static_cast<int>(outcome.status), outcome.seconds, outcome.reason);
             return plain;
           },
-          "kernels"_a, "patience"_a, py::call_guard<py::gil_scoped_release>(),
-          "Checks the kernels, and times them in turns.");
+          "kernels"_a, "patience"_a, Unlocked(), "Checks the kernels, and times them in turns.");
 }
 
 }  // namespace
@@ -224,8 +222,7 @@ void bind_tuning(py::module_& module) {
       },
       "arguments"_a, "target"_a, "records"_a, "sizes"_a = py::dict(), "precision"_a = "exact",
       "The fastest schedule that tune() left in the file `records` for these computes, or None. Of those "
-      "tuned "
-      "at several run-time sizes, it takes the nearest to `sizes`, or else the largest.");
+      "tuned at several run-time sizes, it takes the nearest to `sizes`, or else the largest.");
 }
 
 }  // namespace lanewise::python

@@ -4,9 +4,11 @@
 #include "dsl/recipes.h"
 #include "ir/printer.h"
 #include "targets/cache.h"
-#include "targets/host_side.h"
+#include "targets/cache_key.h"
+#include "targets/contract_of.h"
 #include "targets/runtime/kernel_state.h"
 #include "targets/target.h"
+#include "targets/variant_of.h"
 
 namespace lanewise {
 namespace {
@@ -61,10 +63,11 @@ class LoweredVariants : public runtime::VariantSource {
 
 }  // namespace
 
-Kernel targets::make_kernel(const Schedule& complete, const Target& found) {
-  const runtime::KernelHeader header{found.name, found.kind, targets::contract_of(complete.plan().signature)};
+Kernel targets::make_kernel(const Schedule& complete, const Target& target) {
+  const runtime::KernelHeader header{target.name, target.kind,
+                                     targets::contract_of(complete.plan().signature)};
   return Kernel(std::make_shared<runtime::KernelState>(
-      header, found.device, std::make_unique<LoweredVariants>(complete.plan(), found, header.contract)));
+      header, target.device, std::make_unique<LoweredVariants>(complete.plan(), target, header.contract)));
 }
 
 Kernel build(const Schedule& schedule, std::string_view target, const BuildOptions& options) {

@@ -1,20 +1,13 @@
 #include "targets/cache.h"
 
-#include <elf.h>
 #include <fmt/format.h>
-#include <link.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
 
-#include "ir/printer.h"
-#include "ir/visit.h"
 #include "targets/runtime/container.h"
 #include "targets/runtime/saved.h"
-
-// The linker defines it: the start of this library in memory.
-extern "C" [[gnu::visibility("hidden")]] const ElfW(Ehdr) __ehdr_start;
 
 namespace lanewise::targets {
 namespace {
@@ -25,32 +18,6 @@ namespace fs = std::filesystem;
 constexpr uint64_t folder_count = 16;
 constexpr uint32_t default_megabytes = 512;
 constexpr std::string_view entry_extension = ".lanewise-cache";
-
-/// The library's ELF notes, among them the linker's hash of all its code.
-std::string compiler_build() {
-  const auto* base = reinterpret_cast<const char*>(&__ehdr_start);
-  const auto* segments =
-      reinterpret_cast<const ElfW(Phdr)*>(reinterpret_cast<uintptr_t>(base) + __ehdr_start.e_phoff);
-  std::string notes;
-  for (const auto& segment : std::span(segments, __ehdr_start.e_phnum)) {
-    if (segment.p_type == PT_NOTE) notes.append(base + segment.p_vaddr, segment.p_memsz);
-  }
-  return notes;
-}
-
-/// What emitters may rely on, and the printed program leaves out.
-std::string unprinted_facts(const ir::Launch& launch) {
-  std::string facts = fmt::format("{} bits", launch.index_bits);
-  for (const ir::Buffer& buffer : ir::buffers_in(launch.body))
-    facts += fmt::format(" {},{},{}", buffer->alignment, buffer->may_alias, buffer->wanted.elements);
-  ir::for_each_node(launch.body, [&](const ir::Expr& e) {
-    facts += fmt::format(" {}x{}", name_of(e->dtype()), e->type.lanes);
-    if (e->op != ir::Op::Var) return;
-    facts += fmt::format(":{},{},{},{}", e->range.low, e->range.high, e->congruence.modulus,
-                         e->congruence.remainder);
-  });
-  return facts;
-}
 
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
@@ -77,7 +44,9 @@ void trim(const fs::path& folder, uint64_t most_bytes) {
   std::vector<Entry> entries;
   std::error_code vanished;
   for (const fs::path& path : fs::directory_iterator(folder)) {
-    if (path.extension() != entry_extension && !path.filename().string().starts_with(".lanewise-")) continue;
+    if (path.extension() != entry_extension &&
+        !path.filename().string().starts_with(runtime::temporary_prefix))
+      continue;
     const uint64_t bytes = fs::file_size(path, vanished);
     if (!vanished) entries.push_back({fs::last_write_time(path, vanished), bytes, path});
   }
@@ -130,14 +99,6 @@ void DiskCache::store(const fs::path& path, const Compiled& compiled) const {
   } catch (const std::runtime_error&) {
     return;  // a full or read-only disk only costs time
   }
-}
-
-std::string cache_key(const ir::Program& program, const Target& target) {
-  std::string text =
-      fmt::format("{}\n{} {} {} {}\n{}", compiler_build(), target.name, target.rocm.code_object_version,
-                  target.machine.max_shared_bytes, program.assumptions.packed, ir::to_string(program));
-  for (const ir::Launch& launch : program.launches) text += unprinted_facts(launch);
-  return runtime::digest(text);
 }
 
 }  // namespace lanewise::targets

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "targets/target.h"
+#include "targets/compiled.h"
 
 namespace lanewise::targets {
 
@@ -27,8 +27,5 @@ class DiskCache {
   std::filesystem::path directory_;
   uint64_t most_bytes_;
 };
-
-/// A digest of all that `compile(program, target)` depends on, this build of the compiler included.
-std::string cache_key(const ir::Program& program, const Target& target);
 
 }  // namespace lanewise::targets

@@ -1,6 +1,6 @@
 #include "targets/check_call.h"
 
-#include "targets/host_side.h"
+#include "targets/contract_of.h"
 #include "targets/runtime/memory_checks.h"
 
 namespace lanewise::targets {

@@ -36,7 +36,7 @@ void simulate(const Schedule& schedule, CallArguments arguments, const SimulateO
     ir::ArgumentValue& value =
         invocation.arguments.emplace_back(ir::ArgumentValue{.scalar = call.scalars[n]});
     if (const ArrayView* array = arguments[n].array()) {
-      value.data = static_cast<std::byte*>(array->data) + array->byte_offset;
+      value.data = array->address();
       value.strides.assign(array->strides.begin(), array->strides.begin() + array->rank);
     }
   }

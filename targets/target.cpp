@@ -103,8 +103,9 @@ Target find_target(const BackEnd& back_end, std::string_view text) {
 }  // namespace
 
 Target find_target(std::string_view text) {
+  const std::optional<DeviceKind> kind = device_kind_named(text.substr(0, text.find(':')));
   for (const BackEnd& back_end : back_ends) {
-    if (text.substr(0, text.find(':')) == name_of(back_end.kind)) return find_target(back_end, text);
+    if (back_end.kind == kind) return find_target(back_end, text);
   }
   throw BuildError(
       fmt::format("unknown target '{}': expected cuda, rocm, opencl or host, alone or with an "

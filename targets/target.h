@@ -31,6 +31,6 @@ Target find_target(std::string_view text);
 /// Runs the target's back end.
 Compiled compile(const ir::Program& program, const Target& target);
 /// Builds a schedule as it stands, with no recipe.
-Kernel make_kernel(const Schedule& complete, const Target& found);
+Kernel make_kernel(const Schedule& complete, const Target& target);
 
 }  // namespace lanewise::targets

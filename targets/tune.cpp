@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <random>
+#include <utility>
 
-#include "codegen/report.h"
 #include "dsl/recipes.h"
+#include "targets/runtime/files.h"
 #include "targets/tune/fingerprint.h"
+#include "targets/tune/flaws.h"
 #include "targets/tune/interrupt.h"
 #include "targets/tune/parallel.h"
 #include "targets/tune/records.h"
@@ -27,10 +28,6 @@ constexpr double finalist_margin = 1.1;
 constexpr double final_share = 0.04, longest_final = 1;  // of the budget, and in seconds
 constexpr double quiet_seconds = 2;                      // between two lines of progress, at most
 
-// A little spilling can pay for itself, and math functions keep a few words on the stack.
-constexpr int64_t gross_spill_bytes = 128;
-constexpr int gross_bank_ways = 8;
-
 void check(const TuneOptions& options) {
   if (!(options.budget >= 0))
     throw CallError(fmt::format("tune: the budget must be 0 or more seconds, not {}", options.budget));
@@ -38,24 +35,6 @@ void check(const TuneOptions& options) {
     throw CallError(fmt::format("tune: the tolerance must be from 0 to 1, not {}", *options.tolerance));
   if (options.threads < 0 || options.threads > most_threads)
     throw CallError(fmt::format("tune: threads must be from 0 to {}, not {}", most_threads, options.threads));
-}
-
-/// What the report holds against a kernel, if that is enough to rule it out; or else "".
-std::string flaw_of(const Kernel& kernel, const Sizes& sizes) {
-  for (const LaunchResources& launch : kernel.resources()) {
-    if (const int64_t bytes = launch.spill_bytes.value_or(0); bytes > gross_spill_bytes)
-      return fmt::format("each thread of {} spills {} bytes", launch.name, bytes);
-  }
-  const auto shares_memory = [](const ir::Launch& launch) { return ir::shared_bytes(launch) > 0; };
-  if (std::ranges::none_of(kernel.program().launches, shares_memory)) return "";
-  const Report report = kernel.report({.sizes = sizes, .ptxas = false});
-  if (std::ranges::none_of(report.accesses,
-                           [](const AccessReport& access) { return access.bank_ways >= gross_bank_ways; }))
-    return "";
-  for (const Finding& finding : report.findings) {
-    if (finding.kind == "bank conflict" && finding.severity > 1) return finding.problem;
-  }
-  return "";
 }
 
 /// A candidate on its way to a time.
@@ -214,8 +193,9 @@ class Tuner {
       if (!entrant.outcome) continue;
       entrant.trial = trials_.size();
       log(entrant.candidate.settings, *entrant.outcome);
-      if (entrant.is_timed()) leaders_.push_back(std::move(entrant));
-      if (times.back()) rank_leaders();
+      if (!entrant.is_timed()) continue;
+      leaders_.push_back(std::move(entrant));
+      rank_leaders();
     }
     batch_seconds_ =
         is_first ? stopwatch.seconds() / 2 : stopwatch.seconds();  // the first builds the tools too
@@ -231,9 +211,12 @@ class Tuner {
       if (!is_finalist && !leaders_[n].is_default())
         leaders_.erase(leaders_.begin() + static_cast<ptrdiff_t>(n));
     }
-    if (options_.records.empty() || leaders_.empty() || leaders_[0].seconds() == recorded_seconds_) return;
-    const Entrant& best = leaders_[0];
-    recorded_seconds_ = best.seconds();
+    if (!options_.records.empty() && !leaders_.empty()) record(leaders_[0]);
+  }
+
+  void record(const Entrant& best) {
+    const std::pair trial_and_seconds(best.trial, best.seconds());
+    if (std::exchange(recorded_, trial_and_seconds) == trial_and_seconds) return;
     append_record(options_.records, {.kernel = best.built().name(),
                                      .computes = fingerprint(best.candidate.schedule),
                                      .sizes = size_values_,
@@ -297,16 +280,11 @@ class Tuner {
     return text;
   }
 
-  static std::string new_run_name() {
-    std::random_device random;
-    return fmt::format("{:08x}{:08x}", random(), random());
-  }
-
   const TuneOptions& options_;
   Target target_;
   ScheduleFunction function_;
   int threads_;
-  std::string run_name_ = new_run_name();
+  std::string run_name_ = runtime::unique_name();
   Stopwatch stopwatch_;
   std::optional<InterruptWatch> watch_;
 
@@ -316,8 +294,9 @@ class Tuner {
   std::optional<Bench> bench_;
 
   std::vector<Trial> trials_;
-  std::vector<Entrant> leaders_;  // fastest first
-  double batch_seconds_ = 0, recorded_seconds_ = -1, last_line_ = 0;
+  std::vector<Entrant> leaders_;                       // fastest first
+  std::optional<std::pair<size_t, double>> recorded_;  // the trial and the time of the latest record
+  double batch_seconds_ = 0, last_line_ = 0;
   bool is_interrupted_ = false, has_dropped_ = false;
 };
 

@@ -6,15 +6,14 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
 #include <optional>
-#include <system_error>
 #include <vector>
 
 #include "ir/error.h"
 #include "targets/host/abi.h"
 #include "targets/host/driver_fibers.h"
 #include "targets/host/driver_units.h"
+#include "targets/runtime/files.h"
 
 namespace lanewise::targets::host {
 namespace {
@@ -25,7 +24,7 @@ class MemoryFile {
   explicit MemoryFile(std::string_view contents) : descriptor_(memfd_create("lanewise", MFD_CLOEXEC)) {
     if (descriptor_ >= 0 && write(descriptor_, contents.data(), contents.size()) == std::ssize(contents))
       return;
-    const std::string reason = std::generic_category().message(errno);
+    const std::string reason = runtime::last_system_error();
     if (descriptor_ >= 0) close(descriptor_);
     throw BuildError("cannot load the host kernel: " + reason);
   }
@@ -79,7 +78,7 @@ const Entry& Module::entry(const std::string& name) const {
   if (entry.needs_fma != 0 && !cpu_has_optional_fma()) {
     throw BuildError(
         "the host kernel was built on a CPU with FMA instructions, which this one lacks; build it again "
-        "here, with a cache of its own");
+        "here");
   }
   return entry;
 }

@@ -13,7 +13,6 @@ namespace lanewise::runtime {
 namespace opencl {
 namespace {
 
-constexpr size_t kept_workspace_bytes = size_t{1} << 30;
 constexpr size_t kept_workspace_buffers = 64;
 
 template <class Handle>
@@ -116,10 +115,11 @@ class Context : public Driver {
   [[nodiscard]] Place locate(const ArrayView& array) const override {
     auto* buffer = static_cast<cl_mem>(array.data);
     const auto get = api().clGetMemObjectInfo;
-    if (query<cl_context>(get, buffer, CL_MEM_CONTEXT) != context_) return {.usable = false};
+    if (query<cl_context>(get, buffer, CL_MEM_CONTEXT) != context_) return {.is_foreign = true};
     Place place{.address = array.byte_offset,
                 .capacity = static_cast<int64_t>(query<size_t>(get, buffer, CL_MEM_SIZE)),
-                .needs_offset = array.byte_offset != 0};
+                .needs_offset = array.byte_offset != 0,
+                .read_only = (query<cl_mem_flags>(get, buffer, CL_MEM_FLAGS) & CL_MEM_READ_ONLY) != 0};
     if (void* host = query<void*>(get, buffer, CL_MEM_HOST_PTR)) {
       place.address += reinterpret_cast<intptr_t>(host);  // it may be misaligned, or back other buffers too
     } else {

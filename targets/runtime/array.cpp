@@ -2,19 +2,16 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
-#include "targets/runtime/contract.h"
 #include "targets/runtime/driver.h"
+#include "targets/runtime/saturating.h"
 
 namespace lanewise {
 namespace {
 
-std::byte* address_of(const ArrayView& array) {
-  return static_cast<std::byte*>(array.data) + array.byte_offset;
-}
-Extents shape_of(const ArrayView& array) { return {array.extents().begin(), array.extents().end()}; }
 int64_t bytes_of(const ArrayView& array) {
   return runtime::saturating_multiply(array.size(), size_of(array.dtype));
 }
@@ -32,7 +29,8 @@ void for_each_run(const ArrayView& array, int dimension, std::byte* start, int64
 }
 
 void check_counterpart(const ArrayView& own, const ArrayView& host) {
-  if (host.device == Device{} && host.dtype == own.dtype && shape_of(host) == shape_of(own)) return;
+  if (host.device == Device{} && host.dtype == own.dtype && std::ranges::equal(host.extents(), own.extents()))
+    return;
   throw CallError(fmt::format("expected a host array of {} with shape {} to copy, got {} with shape {} on {}",
                               name_of(own.dtype), runtime::to_string(own.extents()), name_of(host.dtype),
                               runtime::to_string(host.extents()), host.device.str()));
@@ -47,7 +45,7 @@ Array::Array(const Extents& shape, DType dtype, Device device, const Stream& str
 }
 
 Array::Array(const ArrayView& source, Device device, const Stream& stream)
-    : Array(shape_of(source), source.dtype, device, stream) {
+    : Array(source.copy_of_shape(), source.dtype, device, stream) {
   copy_from(source, stream);
 }
 
@@ -56,14 +54,13 @@ void Array::copy_from(const ArrayView& source, const Stream& stream) const {
   if (view_.size() == 0) return;
   runtime::Driver& driver = runtime::driver_for(view_.device, stream);
   if (source.is_contiguous())
-    return driver.copy_in(view_.data, address_of(source), bytes_of(view_), stream.handle());
+    return driver.copy_in(view_.data, source.address(), bytes_of(view_), stream.handle());
 
-  const Array packed(shape_of(view_), view_.dtype);
-  std::byte* next = address_of(packed.view_);
-  for_each_run(source, 0, address_of(source), size_of(source.dtype),
-               [&](const std::byte* run, int64_t bytes) {
-                 std::memcpy(std::exchange(next, next + bytes), run, bytes);
-               });
+  const Array packed(view_.copy_of_shape(), view_.dtype);
+  std::byte* next = packed.view_.address();
+  for_each_run(source, 0, source.address(), size_of(source.dtype), [&](const std::byte* run, int64_t bytes) {
+    std::memcpy(std::exchange(next, next + bytes), run, bytes);
+  });
   copy_from(packed.view_, stream);
 }
 
@@ -73,14 +70,14 @@ void Array::copy_to(const ArrayView& destination, const Stream& stream) const {
   if (view_.size() == 0) return;
   runtime::Driver& driver = runtime::driver_for(view_.device, stream);
   if (destination.is_contiguous()) {
-    return driver.copy_out(address_of(destination), view_.data, bytes_of(view_), stream.handle());
+    return driver.copy_out(destination.address(), view_.data, bytes_of(view_), stream.handle());
   }
 
-  const Array packed(shape_of(view_), view_.dtype);
+  const Array packed(view_.copy_of_shape(), view_.dtype);
   copy_to(packed.view_, stream);
-  const std::byte* next = address_of(packed.view_);
+  const std::byte* next = packed.view_.address();
   for_each_run(
-      destination, 0, address_of(destination), size_of(destination.dtype),
+      destination, 0, destination.address(), size_of(destination.dtype),
       [&](std::byte* run, int64_t bytes) { std::memcpy(run, std::exchange(next, next + bytes), bytes); });
 }
 

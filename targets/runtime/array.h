@@ -24,7 +24,7 @@ class Array {
   template <class Element>
   [[nodiscard]] std::vector<Element> to_vector(const Stream& stream = {}) const {
     std::vector<Element> elements(view_.size());
-    copy_to(lanewise::view(elements, Extents(view_.extents().begin(), view_.extents().end())), stream);
+    copy_to(lanewise::view(elements, view_.copy_of_shape()), stream);
     return elements;
   }
 

@@ -1,29 +1,18 @@
 #include "targets/runtime/array_view.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "ir/error.h"
-#include "targets/runtime/contract.h"
+#include "targets/runtime/saturating.h"
 
 namespace lanewise {
 namespace {
 
 using runtime::saturating_add;
 using runtime::saturating_multiply;
-
-// From dlpack.h.
-enum DlpackType : uint8_t { dl_int = 0, dl_uint = 1, dl_float = 2, dl_bfloat = 4, dl_bool = 6 };
-enum DlpackDevice : uint8_t {
-  dl_cpu = 1,
-  dl_cuda = 2,
-  dl_cuda_host = 3,
-  dl_opencl = 4,
-  dl_rocm = 10,
-  dl_rocm_host = 11,
-  dl_cuda_managed = 13
-};
 
 void check_dimension(const ArrayView& array, int dimension) {
   if (dimension >= 0 && dimension < array.rank) return;
@@ -85,7 +74,7 @@ ArrayView view(void* data, DType dtype, const Extents& shape, Device device, con
                                 strides.size()));
   }
   ArrayView array{.data = data, .dtype = dtype, .device = device};
-  dlpack::set_shape(array, static_cast<int>(shape.size()), shape.data(),
+  detail::set_shape(array, static_cast<int>(shape.size()), shape.data(),
                     strides.empty() ? nullptr : strides.data());
   return array;
 }
@@ -101,44 +90,7 @@ ArrayView detail::view_elements(const void* data, size_t count, DType dtype, boo
   return array;
 }
 
-namespace dlpack {
-
-int type_code(DType dtype) {
-  if (dtype == bf16) return dl_bfloat;
-  if (dtype == bool_) return dl_bool;
-  return is_float(dtype) ? dl_float : is_signed(dtype) ? dl_int : dl_uint;
-}
-
-DType dtype_from(int code, int bits, int lanes) {
-  for (const DType dtype : {f32, f16, bf16, f64, i32, i64, i8, i16, u8, u16, u32, u64, bool_}) {
-    if (lanes == 1 && type_code(dtype) == code && size_of(dtype) * 8 == bits) return dtype;
-  }
-  throw CallError(fmt::format("unsupported dtype (DLPack code {}, {} bits, {} lanes)", code, bits, lanes));
-}
-
-Device device_from(int device_type, int device_id) {
-  switch (device_type) {
-    case dl_cpu:
-    case dl_cuda_host:
-    case dl_rocm_host:
-      return {};
-    case dl_cuda:
-    case dl_cuda_managed:
-      return {DeviceKind::cuda, device_id};
-    case dl_rocm:
-      return {DeviceKind::rocm, device_id};
-    case dl_opencl:
-      return {DeviceKind::opencl, device_id};
-    default:
-      throw CallError(fmt::format("unsupported device (DLPack type {})", device_type));
-  }
-}
-
-int device_type(DeviceKind kind) {
-  return std::array{dl_cpu, dl_cuda, dl_rocm, dl_opencl}.at(static_cast<size_t>(kind));
-}
-
-void set_shape(ArrayView& array, int rank, const int64_t* shape, const int64_t* strides) {
+void detail::set_shape(ArrayView& array, int rank, const int64_t* shape, const int64_t* strides) {
   if (rank < 0 || rank > ir::limits::rank) {
     throw CallError(fmt::format("an array may have up to {} dimensions, got {}", ir::limits::rank, rank));
   }
@@ -155,5 +107,8 @@ void set_shape(ArrayView& array, int rank, const int64_t* shape, const int64_t* 
   }
 }
 
-}  // namespace dlpack
+std::string runtime::to_string(std::span<const int64_t> extents) {
+  return fmt::format("[{}]", fmt::join(extents, ", "));
+}
+
 }  // namespace lanewise

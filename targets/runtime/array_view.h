@@ -1,10 +1,11 @@
 #pragma once
 
 #include <array>
-#include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <ranges>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -28,6 +29,11 @@ struct ArrayView {
   bool read_only = false;
 
   [[nodiscard]] std::span<const int64_t> extents() const { return {shape.data(), static_cast<size_t>(rank)}; }
+  [[nodiscard]] Extents copy_of_shape() const { return {shape.begin(), shape.begin() + rank}; }
+  /// Of the element at index (0, 0, ...). A cl_mem has none.
+  [[nodiscard]] std::byte* address() const {
+    return reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(data) + byte_offset);
+  }
   /// The number of elements.
   [[nodiscard]] int64_t size() const;
   /// Row-major and without gaps. A dimension of extent 1 may have any stride.
@@ -60,7 +66,9 @@ concept HostElements = std::ranges::contiguous_range<Range> && std::ranges::size
 
 namespace detail {
 ArrayView view_elements(const void* data, size_t count, DType dtype, bool read_only, const Extents& shape);
-}
+/// Null `strides` mean row-major.
+void set_shape(ArrayView& array, int rank, const int64_t* shape, const int64_t* strides);
+}  // namespace detail
 
 /// Host elements as a row-major array, read-only if they are const. Their count must fit the shape.
 template <HostElements Range>
@@ -74,26 +82,9 @@ ArrayView view(Range&& elements) {
   return view(elements, {static_cast<int64_t>(std::ranges::size(elements))});
 }
 
-/// DLPack's codes. The first two throw CallError for what Lanewise has no counterpart of.
-namespace dlpack {
-DType dtype_from(int code, int bits, int lanes);
-Device device_from(int device_type, int device_id);
-int type_code(DType dtype);
-int device_type(DeviceKind kind);
-/// Null `strides` mean row-major.
-void set_shape(ArrayView& array, int rank, const int64_t* shape, const int64_t* strides);
-}  // namespace dlpack
-
-/// Views a DLTensor. It is a template so that any version of dlpack.h will do.
-template <class DLTensor>
-ArrayView from_dlpack(const DLTensor& tensor, bool read_only = false) {
-  ArrayView array{.data = tensor.data,
-                  .byte_offset = static_cast<int64_t>(tensor.byte_offset),
-                  .dtype = dlpack::dtype_from(tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes),
-                  .device = dlpack::device_from(tensor.device.device_type, tensor.device.device_id),
-                  .read_only = read_only};
-  dlpack::set_shape(array, tensor.ndim, tensor.shape, tensor.strides);
-  return array;
-}
+namespace runtime {
+/// "[3, 4]"
+std::string to_string(std::span<const int64_t> extents);
+}  // namespace runtime
 
 }  // namespace lanewise

@@ -17,7 +17,7 @@ struct CallArgument {
   CallArgument(const ArrayView& array) : value(array) {}
   CallArgument(const Array& array) : value(array.view()) {}
   template <HostElements Range>
-  CallArgument(Range&& elements) : value(view(elements)) {}
+  CallArgument(Range&& elements) : value(view(elements)), lacks_shape(true) {}
   template <std::integral Integer>
   CallArgument(Integer number)
       : value(std::in_place_type<
@@ -32,6 +32,7 @@ struct CallArgument {
   [[nodiscard]] const ArrayView* array() const { return std::get_if<ArrayView>(&value); }
 
   std::variant<ArrayView, bool, int64_t, uint64_t, double> value;
+  bool lacks_shape = false;  // it came as a std::vector or the like, and not as a view
 };
 
 using CallArguments = std::span<const CallArgument>;

@@ -7,13 +7,10 @@
 
 #include <array>
 #include <bit>
-#include <cerrno>
-#include <cstdio>
 #include <cstring>
-#include <memory>
-#include <random>
 
 #include "ir/error.h"
+#include "targets/runtime/files.h"
 
 namespace lanewise::runtime {
 namespace {
@@ -32,21 +29,12 @@ struct Header {
 constexpr uint64_t most_body_bytes = uint64_t{1} << 31;
 constexpr size_t most_sections = 1024;
 
-using File = std::unique_ptr<std::FILE, decltype([](std::FILE* file) { (void)std::fclose(file); })>;
-
-std::string last_error() { return std::generic_category().message(errno); }
-
-bool is_special(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored) && !fs::is_regular_file(path, ignored);
-}
-
 std::string read_body(const fs::path& path) {
-  if (is_special(path)) refuse_file(path, "it is not a regular file");
+  if (is_special_file(path)) refuse_file(path, "it is not a regular file");
   const File file(std::fopen(path.c_str(), "rbe"));
-  if (!file || std::fseek(file.get(), 0, SEEK_END) != 0) refuse_file(path, last_error());
+  if (!file || std::fseek(file.get(), 0, SEEK_END) != 0) refuse_file(path, last_system_error());
   const auto size = static_cast<uint64_t>(std::ftell(file.get()));
-  if (std::fseek(file.get(), 0, SEEK_SET) != 0) refuse_file(path, last_error());
+  if (std::fseek(file.get(), 0, SEEK_SET) != 0) refuse_file(path, last_system_error());
 
   Header header;
   const size_t got = std::fread(&header, 1, sizeof header, file.get());
@@ -83,7 +71,7 @@ void write_sections(const fs::path& path, std::span<const std::string> sections,
   const auto failure = [&](const std::string& problem) {
     return Error(fmt::format("cannot save '{}': {}", path.string(), problem));
   };
-  if (is_special(path)) throw failure("it exists, and is not a regular file");
+  if (is_special_file(path)) throw failure("it exists, and is not a regular file");
 
   std::string body;
   for (const std::string& section : sections) {
@@ -92,17 +80,15 @@ void write_sections(const fs::path& path, std::span<const std::string> sections,
   }
   const Header header{.body_bytes = body.size(), .checksum = XXH3_64bits(body.data(), body.size())};
 
-  std::random_device random;
-  const fs::path temporary =
-      path.parent_path() / fmt::format(".lanewise-{:08x}{:08x}.tmp", random(), random());
+  const fs::path temporary = path.parent_path() / fmt::format("{}{}.tmp", temporary_prefix, unique_name());
   const File file(std::fopen(temporary.c_str(), "wbxe"));
-  if (!file) throw failure(last_error());
+  if (!file) throw failure(last_system_error());
   if (std::fwrite(&header, sizeof header, 1, file.get()) == 1 &&
       std::fwrite(body.data(), 1, body.size(), file.get()) == body.size() && std::fflush(file.get()) == 0 &&
       (!durable || fsync(fileno(file.get())) == 0) && std::rename(temporary.c_str(), path.c_str()) == 0) {
     return;
   }
-  const std::string problem = last_error();
+  const std::string problem = last_system_error();
   unlink(temporary.c_str());
   throw failure(problem);
 }
@@ -121,11 +107,6 @@ std::vector<std::string> read_sections(const fs::path& path) {
     rest.remove_prefix(sizeof length + length);
   }
   return sections;
-}
-
-std::string digest(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
 }  // namespace lanewise::runtime

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // The file that holds a saved kernel or a cache entry: a header with a checksum, then sections of bytes.
@@ -11,6 +12,8 @@
 namespace lanewise::runtime {
 
 inline constexpr uint64_t file_format = 1;
+/// Of the name that a file has while it is being written.
+inline constexpr std::string_view temporary_prefix = ".lanewise-";
 
 /// Replaces `path` in one step; if `durable`, only once the bytes are on disk. Throws Error.
 void write_sections(const std::filesystem::path& path, std::span<const std::string> sections, bool durable);
@@ -18,8 +21,5 @@ void write_sections(const std::filesystem::path& path, std::span<const std::stri
 std::vector<std::string> read_sections(const std::filesystem::path& path);
 
 [[noreturn]] void refuse_file(const std::filesystem::path& path, std::string_view problem);
-
-/// A 128-bit hash, in hexadecimal.
-std::string digest(std::string_view bytes);
 
 }  // namespace lanewise::runtime

@@ -10,6 +10,8 @@
 
 #include "ir/error.h"
 #include "ir/scalar.h"
+#include "targets/runtime/saturating.h"
+#include "targets/runtime/scratch.h"
 
 namespace lanewise::runtime {
 namespace {
@@ -39,6 +41,7 @@ std::string size_origins(const Contract& contract, const int64_t* sizes, size_t 
 
 Extents shape_of(const Contract& contract, size_t argument, const int64_t* sizes) {
   Extents shape;
+  shape.reserve(contract.shapes[argument].size());
   for (const Formula& extent : contract.shapes[argument]) shape.push_back(extent(sizes));
   return shape;
 }
@@ -54,7 +57,8 @@ Extents shape_of(const Contract& contract, size_t argument, const int64_t* sizes
   refuse(contract, n, fmt::format("expected shape {}, got {}", expected, to_string(array.extents())));
 }
 
-[[noreturn]] void refuse_array(const Contract& contract, size_t n, const ArrayView* array) {
+[[noreturn]] void refuse_array(const Contract& contract, size_t n, const CallArgument& passed) {
+  const ArrayView* array = passed.array();
   const ArgumentInfo& wanted = contract.arguments[n];
   const std::string_view dtype = name_of(wanted.dtype);
   if (array == nullptr) {
@@ -65,9 +69,11 @@ Extents shape_of(const Contract& contract, size_t argument, const int64_t* sizes
     refuse(contract, n, fmt::format("expected dtype {}, got {}", dtype, name_of(array->dtype)));
   }
   const bool printable = array->rank >= 0 && array->rank <= ir::limits::rank;
-  refuse(contract, n,
-         fmt::format("expected shape {} of rank {}, got {} of rank {}", wanted.shape, wanted.rank,
-                     printable ? to_string(array->extents()) : "one", array->rank));
+  refuse(
+      contract, n,
+      fmt::format("expected shape {} of rank {}, got {} of rank {}{}", wanted.shape, wanted.rank,
+                  printable ? to_string(array->extents()) : "one", array->rank,
+                  passed.lacks_shape ? "; give flat elements their shape with view(elements, shape)" : ""));
 }
 
 /// The number as a `dtype`, if it is one. Floats may round, but not overflow.
@@ -137,7 +143,7 @@ void check(const Contract& contract, CallArguments arguments, int64_t* sizes, in
       scalars[n] = scalar_bytes(contract, n, arguments[n]);
     } else if (!inputs_only || wanted.role == Role::input) {
       if (array == nullptr || array->dtype != wanted.dtype || array->rank != wanted.rank)
-        refuse_array(contract, n, array);
+        refuse_array(contract, n, arguments[n]);
     }
   }
   solve_sizes(contract, arguments, sizes);
@@ -155,10 +161,6 @@ void check(const Contract& contract, CallArguments arguments, int64_t* sizes, in
 }
 
 }  // namespace
-
-std::string to_string(std::span<const int64_t> extents) {
-  return fmt::format("[{}]", fmt::join(extents, ", "));
-}
 
 void refuse(const Contract& contract, size_t argument, const std::string& problem) {
   throw CallError(fmt::format("kernel '{}', argument '{}': {}", contract.name,
@@ -206,7 +208,7 @@ std::vector<OutputInfo> outputs_for(const Contract& contract, CallArguments inpu
   for (size_t n = 0, next = 0; n < count; ++n) {
     if (contract.arguments[n].role != Role::output) arguments[n] = inputs[next++];
   }
-  std::vector<int64_t> sizes(contract.sizes.size()), scalars(count);
+  const Scratch<int64_t> sizes(contract.sizes.size()), scalars(count);
   check(contract, arguments, sizes.data(), scalars.data(), true);
 
   std::vector<OutputInfo> outputs;
@@ -216,7 +218,7 @@ std::vector<OutputInfo> outputs_for(const Contract& contract, CallArguments inpu
     if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; })) {
       refuse(contract, n,
              fmt::format("its shape {} would be {}{}", contract.arguments[n].shape, to_string(shape),
-                         size_origins(contract, sizes.data(), sizes.size())));
+                         size_origins(contract, sizes.data(), contract.sizes.size())));
     }
     outputs.push_back({static_cast<int>(n), contract.arguments[n].dtype, std::move(shape)});
   }

@@ -41,7 +41,4 @@ void check_values(const Contract& contract, CallArguments arguments, int64_t* si
 Device common_device(const Contract& contract, CallArguments arguments, DeviceKind kind);
 std::vector<OutputInfo> outputs_for(const Contract& contract, CallArguments inputs);
 
-/// "[3, 4]"
-std::string to_string(std::span<const int64_t> extents);
-
 }  // namespace lanewise::runtime

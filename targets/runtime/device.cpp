@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "targets/runtime/driver.h"
@@ -57,6 +58,12 @@ runtime::Platform& platform_with(Device device) {
 
 std::string_view name_of(DeviceKind kind) { return kind_names.at(static_cast<size_t>(kind)); }
 
+std::optional<DeviceKind> device_kind_named(std::string_view name) {
+  const auto* found = std::ranges::find(kind_names, name);
+  if (found == kind_names.end()) return std::nullopt;
+  return static_cast<DeviceKind>(found - kind_names.begin());
+}
+
 std::string Device::str() const {
   return kind == DeviceKind::host ? "host" : fmt::format("{}:{}", name_of(kind), index);
 }
@@ -72,9 +79,8 @@ Device current_device(DeviceKind kind) { return {kind, platform_with({kind, 0}).
 
 Device device_named(std::string_view name) {
   const size_t colon = name.find(':');
-  for (size_t n = 0; n < kind_names.size(); ++n) {
-    if (name.substr(0, colon) != kind_names[n]) continue;
-    Device device{.kind = static_cast<DeviceKind>(n)};
+  if (const std::optional<DeviceKind> kind = device_kind_named(name.substr(0, colon))) {
+    Device device{.kind = *kind};
     if (colon == std::string_view::npos) return current_device(device.kind);
     const char* end = name.data() + name.size();
     const std::from_chars_result read = std::from_chars(name.data() + colon + 1, end, device.index);
@@ -101,7 +107,7 @@ void synchronize(Device device, const Stream& stream) {
 namespace runtime {
 
 Place Driver::locate(const ArrayView& array) const {
-  return {.address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(array.data) + array.byte_offset)};
+  return {.address = reinterpret_cast<intptr_t>(array.address())};
 }
 
 Driver& driver_for(Device device, const Stream& stream) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,7 @@ namespace lanewise {
 
 enum class DeviceKind : uint8_t { host, cuda, rocm, opencl };
 std::string_view name_of(DeviceKind kind);
+std::optional<DeviceKind> device_kind_named(std::string_view name);
 
 /// Where an array lives, or a kernel runs.
 struct Device {

@@ -2,8 +2,6 @@
 
 #include <array>
 #include <memory>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "targets/runtime/kernel.h"
@@ -14,6 +12,9 @@ namespace lanewise::runtime {
 
 struct Variant;
 using Grid = std::array<int64_t, 3>;
+
+/// How much released workspace a device keeps for later calls.
+inline constexpr uint64_t kept_workspace_bytes = uint64_t{1} << 30;
 
 /// A box of a tensor as the copy engine sees it: the fastest dimension first, and strides in bytes.
 struct TensorView {
@@ -45,7 +46,8 @@ struct Place {
   int64_t address = 0;
   int64_t capacity = -1;      // of ArrayView::data in bytes, if known
   bool needs_offset = false;  // no handle points at the element, so a kernel must add its origin
-  bool usable = true;
+  bool read_only = false;     // kernels may not write the allocation
+  bool is_foreign = false;    // it belongs to another OpenCL context
 };
 
 /// One device, and for OpenCL one context on it. It lives as long as the process.

@@ -1,15 +1,13 @@
 #include "targets/runtime/formula.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "ir/scalar.h"
+#include "targets/runtime/saturating.h"
 #include "targets/runtime/scratch.h"
 
 namespace lanewise::runtime {
 namespace {
-
-constexpr int64_t largest = std::numeric_limits<int64_t>::max();
 
 int64_t apply(Formula::Op op, int64_t a, int64_t b, int64_t c) {
   using enum Formula::Op;
@@ -44,18 +42,6 @@ int64_t apply(Formula::Op op, int64_t a, int64_t b, int64_t c) {
 }
 
 }  // namespace
-
-int64_t saturating_add(int64_t a, int64_t b) {
-  int64_t sum = 0;
-  if (!__builtin_add_overflow(a, b, &sum)) return sum;
-  return a < 0 ? -largest : largest;
-}
-
-int64_t saturating_multiply(int64_t a, int64_t b) {
-  int64_t product = 0;
-  if (!__builtin_mul_overflow(a, b, &product)) return product;
-  return (a < 0) != (b < 0) ? -largest : largest;
-}
 
 int64_t Formula::run(const int64_t* inputs) const {
   const Scratch<int64_t, 256> values(steps.size());

@@ -41,7 +41,4 @@ struct Formula {
   [[nodiscard]] bool is_valid(size_t input_count) const;
 };
 
-int64_t saturating_add(int64_t a, int64_t b);
-int64_t saturating_multiply(int64_t a, int64_t b);
-
 }  // namespace lanewise::runtime

@@ -1,11 +1,11 @@
 #include "targets/runtime/gpu_platform.h"
 
-#include "ir/wide_block.h"
-
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <mutex>
 
+#include "ir/wide_block.h"
 #include "targets/runtime/variant.h"
 
 namespace lanewise::runtime {
@@ -16,7 +16,6 @@ constexpr int capture_mode_relaxed = 2;
 constexpr int pool_release_threshold = 4;
 constexpr int attribute_local_bytes = 3, attribute_registers = 4;
 
-constexpr uint64_t kept_workspace_bytes = uint64_t{1} << 30;
 constexpr size_t most_retired_modules = 256;
 
 /// Makes a device current for a scope.
@@ -66,9 +65,11 @@ class GpuModule : public Module {
   void launch(size_t launch, const Grid& grid, void** values, void* stream) const override {
     const std::array<int, 3>& block = variant_.launches[launch].block;
     const int parts = ir::wide_block::parts_of(block[0]);
+    // Too many parts must reach the driver as a count that it refuses, and not wrap round.
+    const int64_t along_x = std::min<int64_t>(grid[0] * parts, UINT32_MAX);
     const OnDevice scope(platform_, device_);
     const int status = platform_.functions.launch(
-        functions_[launch], grid[0] * parts, grid[1], grid[2], block[0] / parts, block[1], block[2],
+        functions_[launch], along_x, grid[1], grid[2], block[0] / parts, block[1], block[2],
         variant_.compiled.launches[launch].dynamic_shared_bytes, stream, values, nullptr);
     if (status != 0) platform_.fail(status, fmt::format("launch '{}'", variant_.launches[launch].name));
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "targets/runtime/driver.h"
+#include "targets/runtime/lazy.h"
 #include "targets/runtime/variant.h"
 
 namespace lanewise::runtime {
@@ -33,25 +34,6 @@ class VariantSource {
   virtual std::string ir_text() = 0;
   virtual const ir::Program* program() { return nullptr; }
   virtual const Machine* machine() { return nullptr; }
-};
-
-/// A value that is made on first use, and then read without a lock.
-template <class Value>
-class Lazy {
- public:
-  template <class Make>
-  Value& get(std::mutex& mutex, const Make& make) {
-    if (!ready_.load(std::memory_order_acquire)) [[unlikely]] {
-      const std::lock_guard lock(mutex);
-      if (!value_) value_.emplace(make());
-      ready_.store(true, std::memory_order_release);
-    }
-    return *value_;
-  }
-
- private:
-  std::atomic<bool> ready_ = false;
-  std::optional<Value> value_;
 };
 
 /// What a Kernel points to.

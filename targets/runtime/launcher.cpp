@@ -11,8 +11,7 @@ namespace {
 
 /// What a kernel takes for an array. A cl_mem has no arithmetic: its offset travels as the origin.
 void* pointer_to(const ArrayView& array) {
-  if (array.device.kind == DeviceKind::opencl) return array.data;
-  return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(array.data) + array.byte_offset);
+  return array.device.kind == DeviceKind::opencl ? array.data : array.address();
 }
 
 /// The pointers of the arguments, then those of the workspace that is in use.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "targets/runtime/overlap.h"
+#include "targets/runtime/saturating.h"
 #include "targets/runtime/scratch.h"
 
 namespace lanewise::runtime {
@@ -55,8 +56,9 @@ Footprint check_array(const Contract& contract, size_t n, const ArrayView& array
   }
 
   const Place place = driver.locate(array);
-  if (!place.usable)
+  if (place.is_foreign)
     refuse(contract, n, "expected a buffer of the queue's OpenCL context, got something else");
+  if (is_output && place.read_only) refuse(contract, n, "expected a writable output, got a read-only buffer");
   if (place.capacity >= 0 && (array.byte_offset + low < 0 || array.byte_offset + high > place.capacity)) {
     refuse(contract, n,
            fmt::format("expected elements within its buffer of {} bytes, got bytes {} to {}", place.capacity,

@@ -22,7 +22,6 @@ class Scratch {
 
   Value& operator[](size_t n) const { return values_[n]; }
   [[nodiscard]] Value* data() const { return values_.data(); }
-  [[nodiscard]] std::span<Value> span() const { return values_; }
 
  private:
   std::array<Value, Inline> stack_;

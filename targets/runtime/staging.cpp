@@ -9,8 +9,8 @@ Staging::Staging(const std::vector<ArgumentInfo>& declared, CallArguments passed
     const ArrayView* host = passed[n].array();
     if (host == nullptr) continue;
     if (declared[n].role == ArgumentInfo::Role::output) {
-      const Extents shape(host->extents().begin(), host->extents().end());
-      staged_[n] = outputs_.emplace_back(Array(shape, host->dtype, device, stream), *host).first;
+      staged_[n] =
+          outputs_.emplace_back(Array(host->copy_of_shape(), host->dtype, device, stream), *host).first;
       continue;
     }
     // A broadcast stays one, since spelling it out could take any amount of memory.

@@ -2,12 +2,13 @@
 
 #include <cmath>
 #include <limits>
+#include <map>
 #include <mutex>
 #include <numeric>
 
 #include "dsl/reductions.h"
 #include "targets/build.h"
-#include "targets/runtime/kernel_state.h"
+#include "targets/runtime/lazy.h"
 
 namespace lanewise::targets {
 namespace {

@@ -85,7 +85,7 @@ std::vector<std::function<void()>> Bench::preparations() const {
   return jobs;
 }
 
-double Bench::make_expected(bool positive) {
+double Bench::run_reference(bool positive) {
   const std::vector<ArgumentInfo>& declared = workload_.reference.arguments();
   for (size_t n = 0; n < declared.size(); ++n) {
     if (declared[n].role != Role::input || workload_.examples.contains(n)) continue;
@@ -104,8 +104,8 @@ double Bench::make_expected(bool positive) {
 
 /// Data of both signs shows the most mistakes, but a result that is mostly NaN shows none.
 void Bench::make_expected() {
-  if (const double signed_share = make_expected(false); signed_share < least_finite_share) {
-    if (make_expected(true) < signed_share) make_expected(false);
+  if (const double signed_share = run_reference(false); signed_share < least_finite_share) {
+    if (run_reference(true) < signed_share) run_reference(false);
   }
   has_expected_ = true;
 }

@@ -3,8 +3,6 @@
 #include <functional>
 #include <limits>
 #include <map>
-#include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -72,8 +70,8 @@ class Bench {
 
   [[nodiscard]] std::vector<std::function<void()>> preparations() const;
   void make_expected();
-  /// Returns the share of the expected elements that are finite.
-  double make_expected(bool positive);
+  /// Fills the inputs and runs the reference. Returns the share of its results that are finite.
+  double run_reference(bool positive);
   std::vector<Outcome> run(const Heat& heat);
   [[nodiscard]] Outcome check(const Kernel& kernel) const;
 

@@ -7,7 +7,7 @@
 
 #include "ir/reducer.h"
 #include "ir/visit.h"
-#include "targets/runtime/container.h"
+#include "targets/runtime/digest.h"
 
 namespace lanewise::targets {
 namespace {

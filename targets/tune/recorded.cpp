@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "ir/limits.h"
 #include "targets/tune.h"
 #include "targets/tune/records.h"
+#include "targets/tune/sizes.h"
 
 namespace lanewise {
 
@@ -17,13 +19,11 @@ std::optional<Schedule> recorded_schedule(const Schedule& unscheduled, std::stri
                     "pass its arguments, or a new Schedule",
                     signature.name));
   }
-  std::vector<int64_t> wanted(signature.sizes.size());
-  for (const auto& [name, value] : sizes) {
-    const auto size =
-        std::ranges::find(signature.sizes, name, [](const ir::Expr& e) { return e->var->name; });
-    if (size == signature.sizes.end())
-      throw CallError(fmt::format("{} has no size named '{}'", signature.name, name));
-    wanted[size - signature.sizes.begin()] = std::max<int64_t>(value, 1);
+  targets::require_size_names(signature, sizes);
+  std::vector<int64_t> wanted;
+  for (const ir::Expr& size : signature.sizes) {
+    const auto given = sizes.find(size->var->name);
+    wanted.push_back(given != sizes.end() ? std::max<int64_t>(given->second, 1) : ir::limits::extent);
   }
   const auto is_allowed = [&](const ir::Stage& stage) {
     return stage.precision == Precision::exact || stage.precision == options.precision;

@@ -4,19 +4,19 @@
 #include <sys/file.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "ir/error.h"
-#include "ir/limits.h"
+#include "targets/runtime/files.h"
 #include "targets/tune/fingerprint.h"
 
 namespace lanewise::targets {
 namespace {
 
 namespace fs = std::filesystem;
+using runtime::File;
 using Json = nlohmann::ordered_json;
 
 constexpr std::string_view format_name = "lanewise record";
@@ -25,20 +25,16 @@ constexpr std::string_view line_start = R"({"format":"lanewise record")";
 constexpr size_t longest_line = 16 << 20;
 constexpr int deepest = 10;
 
-using File = std::unique_ptr<std::FILE, decltype([](std::FILE* file) { (void)std::fclose(file); })>;
-
 Error failure(std::string_view action, const fs::path& path, std::string_view problem) {
   return Error(fmt::format("cannot {} the records in '{}': {}", action, path.string(), problem));
 }
 
 Error system_failure(std::string_view action, const fs::path& path) {
-  return failure(action, path, std::generic_category().message(errno));
+  return failure(action, path, runtime::last_system_error());
 }
 
 void require_regular(std::string_view action, const fs::path& path) {
-  std::error_code ignored;
-  if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored))
-    throw failure(action, path, "it is not a regular file");
+  if (runtime::is_special_file(path)) throw failure(action, path, "it is not a regular file");
 }
 
 File open_to_append(const fs::path& path) {
@@ -96,10 +92,8 @@ void for_each_record(const fs::path& path, const std::function<void(Record)>& vi
 
 double distance(const std::vector<int64_t>& sizes, const std::vector<int64_t>& wanted) {
   double total = 0;
-  for (size_t n = 0; n < sizes.size(); ++n) {
-    const auto goal = static_cast<double>(wanted[n] > 0 ? wanted[n] : ir::limits::extent);
-    total += std::abs(std::log(static_cast<double>(sizes[n]) / goal));
-  }
+  for (size_t n = 0; n < sizes.size(); ++n)
+    total += std::abs(std::log(static_cast<double>(sizes[n]) / static_cast<double>(wanted[n])));
   return total;
 }
 

@@ -31,8 +31,7 @@ void touch_records(const std::filesystem::path& path);
 void append_record(const std::filesystem::path& path, const Record& record);
 
 /// The records for the computes of `schedule` on `target`, best first: from the same kind of device, at the
-/// nearest sizes, and the fastest. A size of 0 asks for the largest. Throws Error for a file that is missing,
-/// foreign or newer.
+/// nearest sizes, and the fastest. Throws Error for a file that is missing, foreign or newer.
 std::vector<Record> find_records(const std::filesystem::path& path, const Schedule& schedule,
                                  const Target& target, const std::vector<int64_t>& sizes);
 

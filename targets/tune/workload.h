@@ -9,8 +9,8 @@ namespace lanewise::targets {
 /// CallError for a size that is missing or unknown, or that the computes cannot have.
 std::vector<int64_t> size_values(const ir::Signature& signature, const TuneOptions& options);
 
-/// What candidates for the computes of `schedule` are judged on. Its reference kernel owes nothing to the
-/// recipes or to the steps of `schedule`: it gives each element a thread, and each stage a launch.
+/// What candidates for the computes of `schedule` are judged on. Its reference kernel is their plain
+/// schedule.
 Workload make_workload(const Schedule& schedule, const Target& target, const TuneOptions& options);
 
 }  // namespace lanewise::targets

@@ -4,5 +4,6 @@
 
 #include "ir/error.h"
 #include "targets/runtime/array.h"
+#include "targets/runtime/dlpack.h"
 #include "targets/runtime/kernel.h"
 #include "targets/runtime/timer.h"

@@ -18,11 +18,6 @@ hipError_t succeed(const Action& action) {
   return hipSuccess;
 }
 
-int& device() {
-  int& current = stand_in::current_device();
-  return current = current < 0 ? 0 : current;
-}
-
 }  // namespace
 
 const char* hipGetErrorName(hipError_t error) {
@@ -36,10 +31,10 @@ hipError_t hipGetDeviceCount(int* count) {
   return succeed([&] { *count = 2; });
 }
 hipError_t hipGetDevice(int* id) {
-  return succeed([&] { *id = device(); });
+  return succeed([&] { *id = stand_in::current_device(); });
 }
 hipError_t hipSetDevice(int id) {
-  return succeed([&] { device() = id; });
+  return succeed([&] { stand_in::current_device() = id; });
 }
 hipError_t hipDeviceSynchronize() {
   return succeed([] { driver().require(!driver().capturing, "a wait during a capture"); });
@@ -73,12 +68,11 @@ hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, con
 }
 hipError_t hipFuncGetAttribute(int*, hipFunction_attribute, hipFunction_t) { return hipErrorNotSupported; }
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
-                                 unsigned by, unsigned bz, unsigned shared_bytes, hipStream_t stream,
-                                 void** values, void**) {
+                                 unsigned by, unsigned bz, unsigned, hipStream_t stream, void** values,
+                                 void**) {
   return succeed([&] {
-    driver().launch(
-        {reinterpret_cast<stand_in::Function*>(function), {gx, gy, gz}, {bx, by, bz}, shared_bytes, stream},
-        values);
+    driver().launch({reinterpret_cast<stand_in::Function*>(function), {gx, gy, gz}, {bx, by, bz}, stream},
+                    values);
   });
 }
 

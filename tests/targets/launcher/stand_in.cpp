@@ -12,7 +12,7 @@ Driver& driver() {
 }
 
 int& current_device() {
-  thread_local int device = -1;
+  thread_local int device = 0;
   return device;
 }
 
@@ -47,7 +47,6 @@ Function* Driver::function(void* module, const char* name) {
 }
 
 void Driver::launch(Launch launch, void** values) {
-  if (!recording) return;
   require(launch.function->device == current_device(), "a launch on a device that is not current");
   for (size_t n = 0; n < values_to_record; ++n)
     std::memcpy(&launch.values.emplace_back(), values[n], sizeof(uint64_t));

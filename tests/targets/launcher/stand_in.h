@@ -7,20 +7,18 @@
 #include <vector>
 
 // A driver with two devices that records what it is asked, and runs nothing. Its functions are defined
-// against the vendors' own headers, so the launcher's idea of each signature, struct and constant is put to
+// against HIP's own headers, so the launcher's idea of each signature, struct and constant is put to
 // the test.
 namespace stand_in {
 
 struct Function {
   std::string name;
   int device = 0;
-  int shared_bytes_allowed = 48 * 1024;
 };
 
 struct Launch {
   const Function* function = nullptr;
   std::array<unsigned, 3> grid{}, block{};
-  unsigned shared_bytes = 0;
   void* stream = nullptr;
   std::vector<uint64_t> values;
 };
@@ -29,7 +27,6 @@ struct Driver {
   // Set by tests.
   bool capturing = false;
   bool out_of_memory = false;  // after the first workspace
-  bool recording = true;
   size_t values_to_record = 0;
 
   std::vector<std::string> images;
@@ -56,7 +53,7 @@ struct Driver {
 };
 
 Driver& driver();
-/// For the calling thread. There is no current device, -1, on a new thread under CUDA.
+/// For the calling thread.
 int& current_device();
 bool& relaxed_capture();
 

@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "targets/cache_key.h"
 #include "tests/targets/runtime/fixtures.h"
 
 namespace lanewise::testing {

@@ -2,7 +2,7 @@
 
 #include "ir/visit.h"
 #include "targets/check_call.h"
-#include "targets/host_side.h"
+#include "targets/contract_of.h"
 #include "tests/targets/runtime/fixtures.h"
 
 namespace lanewise::testing {
@@ -33,7 +33,8 @@ TEST_F(Refusals, Type) {
 }
 
 TEST_F(Refusals, Shape) {
-  expect_refusal({in_, inputs_, out_}, {"argument 'B'", "[m, n] of rank 2, got [6] of rank 1"});
+  expect_refusal({in_, inputs_, out_},
+                 {"argument 'B'", "[m, n] of rank 2, got [6] of rank 1; give", "view(elements, shape)"});
   expect_refusal({in_, in_, view(outputs_, {2, 4})},
                  {"argument 'C'", "[m, n] = [2, 3]", "n = 3 from 'A'", "got [2, 4]"});
 }
@@ -93,6 +94,13 @@ TEST(Sizes, MustKeepReadsInBounds) {
   EXPECT_THAT(five, Each(-1));
   expect_error<CallError>([&] { (void)kernel.outputs_for(std::array<CallArgument, 1>{four}); },
                           {"argument 'head'", "size 'm'", "pass the outputs"});
+}
+
+TEST(Sizes, AreShownApartFromEachOtherAndFromNumbers) {
+  const Tensor x = placeholder({size_var("n"), size_var("n"), size_var("n_1"), size_var("7")}, f32, "x");
+  const Kernel kernel =
+      build({x, compute({1}, [](const Expr&) { return Expr(1.0F); }, "y")}, "opencl:generic");
+  EXPECT_THAT(kernel.arguments()[0].extents, ElementsAre("n", "n_2", "n_1", "7_1"));
 }
 
 ir::Scalar pass(DType dtype, const CallArgument& number) {

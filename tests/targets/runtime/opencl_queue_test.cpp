@@ -69,6 +69,13 @@ TEST_F(UsersOpenCl, RefusesWhatLiesOutsideTheBufferOrTheContext) {
                           {"argument 'x'", "queue's OpenCL context"});
 }
 
+TEST_F(UsersOpenCl, RefusesAReadOnlyBufferAsAnOutput) {
+  cl_mem fixed = api().clCreateBuffer(context_, CL_MEM_READ_ONLY, 4 * sizeof(float), nullptr, nullptr);
+  expect_error<CallError>([&] { call(four_from(0), view(fixed, f32, {4}, device_)); },
+                          {"argument 'stage1'", "read-only buffer"});
+  api().clReleaseMemObject(fixed);
+}
+
 TEST_F(UsersOpenCl, SeesOverlapThroughASubBuffer) {
   const cl_buffer_region region = {.origin = 4096, .size = 16};
   cl_mem part = loader<decltype(clCreateSubBuffer)>("clCreateSubBuffer")(

@@ -46,6 +46,13 @@ TEST_F(Records, TheFinalOverridesALuckyTime) {
   EXPECT_EQ(recorded(), 32);
 }
 
+TEST_F(Records, TheFinalOverridesAnEqualTime) {
+  const auto seconds = [](int threads, bool is_final) { return (threads == 64) != is_final ? 1 : 1.05; };
+  tune(increments({32, 64}, size_var("n")), "cuda:sm_90",
+       quiet({.sizes = {{"n", 9}}, .records = path_, .remote = pretend_bench(seconds)}));
+  EXPECT_EQ(recorded(), 32);
+}
+
 TEST_F(Records, TakesTheNearestSizesOrElseTheLargest) {
   record({256}, 100);
   record({64}, 1'000'000);

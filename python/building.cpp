@@ -1,0 +1,64 @@
+#include <pybind11/stl/filesystem.h>
+
+#include "python/bindings.h"
+#include "python/call.h"
+#include "targets/build.h"
+#include "targets/contract_of.h"
+#include "targets/simulate.h"
+#include "targets/tune.h"
+
+namespace lanewise::python {
+
+void bind_building(py::module_& module) {
+  module.def(
+      "build",
+      [](const Given<Schedule>& given, const Given<std::string>& target,
+         const std::optional<std::filesystem::path>& records, const Given<std::string>& precision) {
+        const Schedule schedule = to_schedule(given, "build");
+        const BuildOptions options = {to_precision(precision, "build")};
+        const std::string name = to_target(target, "build");
+        const py::gil_scoped_release unlocked;
+        return records ? build(schedule, name, *records, options) : build(schedule, name, options);
+      },
+      "schedule"_a, "target"_a, "records"_a = py::none(), "precision"_a = "exact",
+      "Compiles a schedule, or a list of arguments. Stages that no step has touched get a recipe.\n\n"
+      "\"cuda\", \"rocm\" and \"opencl\" mean the device present. \"cuda:sm_90\" and \"rocm:gfx900\" need "
+      "none. \"host\" runs on the CPU, and \"host:gfx942\" runs that machine's lowering there.\n\nWith "
+      "`records`, "
+      "it uses the schedule that tune() left in that file, if there is one.");
+  module.def(
+      "auto_schedule",
+      [](const Given<Arguments>& given, const Given<std::string>& target, Knobs* knobs,
+         const Given<std::string>& precision) {
+        const Arguments arguments = to_arguments(given, "auto_schedule");
+        const BuildOptions options = {to_precision(precision, "auto_schedule")};
+        const std::string name = to_target(target, "auto_schedule");
+        if (knobs != nullptr)
+          return auto_schedule(arguments, name, *knobs, options);  // locked: it changes `knobs`
+        const py::gil_scoped_release unlocked;
+        return auto_schedule(arguments, name, options);
+      },
+      "arguments"_a, "target"_a, "knobs"_a = py::none(), "precision"_a = "exact",
+      "The schedule that build(arguments, target) uses. The recipes take their choices from `knobs`.");
+  module.def(
+      "simulate",
+      [](const Given<Schedule>& given, const py::args& arrays, const Given<std::string>& target) {
+        const Schedule schedule = to_schedule(given, "simulate");
+        const std::string name = to_target(target, "simulate");
+        const runtime::Contract contract = targets::contract_of(schedule.plan().signature);
+        const Call call(contract.arguments, objects_of(arrays),
+                        [&](CallArguments inputs) { return runtime::outputs_for(contract, inputs); });
+        {
+          const py::gil_scoped_release unlocked;
+          simulate(schedule, call.arguments(), SimulateOptions{.target = name, .print = print_line});
+        }
+        return call.result();
+      },
+      "schedule"_a, "target"_a = "host",
+      "Runs a schedule on host arrays, thread by thread, as `target` would. A race, a divergent barrier or a "
+      "bad access raises SimulationError, with the buffer, index and thread.");
+  module.def("best_target", best_target, Unlocked(), "The best device present, or else \"host\".");
+  module.def("target_names", target_names, "Every target that builds with no device.");
+}
+
+}  // namespace lanewise::python

@@ -1,0 +1,49 @@
+#include "targets/tune/tolerance.h"
+
+#include <algorithm>
+#include <array>
+
+#include "ir/visit.h"
+
+namespace lanewise::targets {
+namespace {
+
+constexpr double flipped_share = 1e-3;
+constexpr double tf32_tolerance = 0x1p-8;
+
+/// A few roundings of the narrow types, and of the others what a long sum in another order may come to.
+double rounding_of(DType type) {
+  constexpr std::array by_type = {0x1p-9, 0x1p-6, 0x1p-12, 0x1p-36};  // f16, bf16, f32, f64
+  return is_float(type) ? by_type[static_cast<size_t>(type)] : 0;
+}
+
+/// Whether a last bit in an operand of `e` can change it by a step.
+bool is_discontinuous(const ir::Expr& e) {
+  const bool takes_steps =
+      e->op == ir::Op::Floor || e->op == ir::Op::Ceil || e->op == ir::Op::Round || !is_float(e->dtype());
+  return takes_steps && std::ranges::any_of(e->args, [](const ir::Expr& operand) {
+           const bool is_exact = operand->args.empty() || (operand->buffer && !operand->buffer->definition);
+           return is_float(operand->dtype()) && !is_exact;
+         });
+}
+
+}  // namespace
+
+Tolerance tolerance_of(const Schedule& schedule, Precision precision) {
+  const Schedule unscheduled = schedule.unscheduled();
+  Tolerance tolerance;
+  for (const Tensor& tensor : unscheduled.tensors()) {
+    if (!tensor.buffer()->definition) continue;
+    ir::for_each_node(tensor.buffer()->definition->value, [&](const ir::Expr& e) {
+      if (!e->buffer && !e->args.empty())
+        tolerance.relative = std::max(tolerance.relative, rounding_of(e->dtype()));
+      if (is_discontinuous(e)) tolerance.outliers = flipped_share;
+    });
+  }
+  if (precision == Precision::tf32 ||
+      std::ranges::count(schedule.plan().stages, Precision::tf32, &ir::Stage::precision) > 0)
+    tolerance.relative = std::max(tolerance.relative, tf32_tolerance);
+  return tolerance;
+}
+
+}  // namespace lanewise::targets
