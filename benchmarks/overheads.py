@@ -19,44 +19,13 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+from schedules import add_schedule, sgemm_schedule
 from triton.testing import do_bench
 
 import lanewise as lw
 
 N = 4096
 ELEMENTS = 256
-
-
-def sgemm_schedule(n: int) -> lw.Schedule:
-    A, B = lw.placeholder((n, n), lw.f32, "A"), lw.placeholder((n, n), lw.f32, "B")
-    k = lw.reduce_axis(n, "k")
-    C = lw.compute((n, n), lambda i, j: lw.sum(A[i, k] * B[k, j], k), "C")
-    s = lw.Schedule([A, B, C])
-    i, j, r = s.loops(C)
-    bi, vi, ti, ii = s.split(i, [None, 2, 16, 4])
-    bj, vj, tj, jj = s.split(j, [None, 2, 16, 4])
-    ko, ki = s.split(r, 8)
-    s.reorder(bi, bj, ti, tj, ko, ki, vi, ii, vj, jj)
-    for loop, axis in ((bi, lw.block_y), (bj, lw.block_x), (ti, lw.thread_y), (tj, lw.thread_x)):
-        s.bind_thread(loop, axis)
-    s.cache_local(s.cache_shared(A, ko, order=(1, 0)), ki)
-    s.cache_local(s.cache_shared(B, ko), ki)
-    s.vectorize(jj)
-    s.unroll(ki)
-    s.pipeline(ko, 2)
-    s.pipeline(ki, 2)
-    return s
-
-
-def add_schedule(n: int | lw.Expr) -> lw.Schedule:
-    A, B = lw.placeholder((n,), lw.f32, "A"), lw.placeholder((n,), lw.f32, "B")
-    C = lw.compute((n,), lambda i: A[i] + B[i], "C")
-    s = lw.Schedule([A, B, C])
-    block, thread, lane = s.split(s.loops(C)[0], [None, 64, 4])
-    s.bind_thread(block, lw.block_x)
-    s.bind_thread(thread, lw.thread_x)
-    s.vectorize(lane)
-    return s
 
 
 @triton.jit
@@ -100,7 +69,7 @@ def check(workload: str, a: Any, b: Any, c: Any) -> None:
 
 def report_launch_cost() -> None:
     a, b, c = operands("add")
-    fixed, sized = (lw.build(add_schedule(n), "cuda") for n in (ELEMENTS, lw.size_var("n")))
+    fixed, sized = (lw.build(add_schedule(length=n), "cuda") for n in (ELEMENTS, None))
     launcher = triton_add[(1,)]
     launches: dict[str, Callable[[], Any]] = {
         "Lanewise": lambda: fixed(a, b, c),
@@ -129,7 +98,7 @@ def report_launch_cost() -> None:
 def report_sgemm() -> None:
     torch.backends.cuda.matmul.allow_tf32 = False
     a, b, c = operands("sgemm")
-    kernel = lw.build(sgemm_schedule(N), "cuda")
+    kernel = lw.build(sgemm_schedule(N, N, N), "cuda")
     launches: dict[str, Callable[[], Any]] = {
         "cuBLAS": lambda: torch.mm(a, b, out=c),
         "Lanewise": lambda: kernel(a, b, c),
@@ -155,7 +124,7 @@ def first_launch(compiler: str, workload: str) -> dict[str, float]:
     if compiler == "Triton":
         launch_triton(workload, a, b, c)
     else:
-        schedule = add_schedule(ELEMENTS) if workload == "add" else sgemm_schedule(N)
+        schedule = add_schedule(length=ELEMENTS) if workload == "add" else sgemm_schedule(N, N, N)
         marks["define"] = time.perf_counter()
         kernel = lw.build(schedule, "cuda")
         marks["build"] = time.perf_counter()

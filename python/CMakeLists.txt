@@ -14,8 +14,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 pybind11_add_module(python_module NO_EXTRAS ${sources})
 target_include_directories(python_module SYSTEM PRIVATE ${DLPACK_DIRECTORY})
 # Only a call's path needs speed, and pybind11 is slow to optimise.
-set_source_files_properties(expressions.cpp tensors.cpp schedules.cpp reports.cpp arrays.cpp tuning.cpp
-                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(expressions.cpp tensors.cpp schedules.cpp reports.cpp arrays.cpp devices.cpp
+                            knobs.cpp building.cpp tuning.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 target_compile_definitions(python_module PRIVATE LANEWISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(python_module PRIVATE lanewise::compiler fmt::fmt)
 set_target_properties(python_module PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}
@@ -36,5 +36,7 @@ install(IMPORTED_RUNTIME_ARTIFACTS fmt::fmt LIBRARY DESTINATION lanewise COMPONE
 if(LANEWISE_TESTS)
   add_executable(run_saved EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/python/run_saved.cpp)
   target_link_libraries(run_saved PRIVATE lanewise::runtime)
-  add_dependencies(python_module run_saved)
+  add_executable(print_sgemm EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/python/print_sgemm.cpp)
+  target_link_libraries(print_sgemm PRIVATE lanewise::compiler)
+  add_dependencies(python_module run_saved print_sgemm)
 endif()

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from programs import add_schedule
+from schedules import add_schedule
 
 import lanewise as lw
 

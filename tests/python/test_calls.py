@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from programs import add_schedule, scale_and_argmax, sgemm_schedule, whole_numbers
+from programs import scale_and_argmax, whole_numbers
+from schedules import add_schedule, sgemm_schedule
 
 import lanewise as lw
 

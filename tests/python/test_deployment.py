@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from programs import add_schedule, whole_numbers
+from programs import whole_numbers
+from schedules import add_schedule, sgemm_schedule
 
 import lanewise as lw
 
@@ -20,6 +21,18 @@ def output_of(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def copy_programs(folder):
+    shutil.copy(HERE.parents[1] / "benchmarks/schedules.py", folder)
+    return shutil.copy(HERE / "programs.py", folder)
+
+
+def built_program(name):
+    program = MODULE.parents[1] / name
+    if not program.exists():
+        pytest.skip("the package was not imported from a build tree")
+    return program
 
 
 def libraries_of(binary):
@@ -42,14 +55,17 @@ def test_a_truncated_file(add, tmp_path):
 
 
 def test_cpp_runs_a_kernel_saved_from_python(target, tmp_path):
-    program, path = MODULE.parents[1] / "run_saved", tmp_path / "add.lw"
-    if not program.exists():
-        pytest.skip("the package was not imported from a build tree")
+    program, path = built_program("run_saved"), tmp_path / "add.lw"
     assert not [name for name in libraries_of(program) if re.search("LLVM|compiler|python", name)]
     lw.build(add_schedule(), target).save(path)
     assert output_of(program, path, "3").split() == ["11", "22", "33"]
     refused = subprocess.run([program, path, "4"], capture_output=True, text=True)
     assert refused.returncode == 1 and "'C'" in refused.stderr
+
+
+def test_both_languages_have_the_same_sgemm():
+    schedules = [sgemm_schedule(512, 384, 256), sgemm_schedule(512, 384, 256, height=2, patch=(16, 16))]
+    assert output_of(built_program("print_sgemm")) == "".join(f"{s.trace()}{s}" for s in schedules)
 
 
 def test_no_llvm_symbol_is_exported():
@@ -60,9 +76,9 @@ def test_no_llvm_symbol_is_exported():
 
 COMPILE_WITH = {
     "lanewise": """
-import programs
+import programs, schedules
 programs.check_sgemm("host", 3, 4, 5)
-programs.lw.build(programs.add_schedule(), "rocm:gfx900")
+programs.lw.build(schedules.add_schedule(), "rocm:gfx900")
 """,
     "triton": """
 import torch, triton, triton.language as tl
@@ -84,7 +100,7 @@ assert cl.Program(cl.create_some_context(False), "kernel void f(global int* x) {
 def test_other_copies_of_llvm_in_the_process(order, opencl, tmp_path):
     for name in ("triton", "pyopencl"):
         pytest.importorskip(name)
-    shutil.copy(HERE / "programs.py", tmp_path)
+    copy_programs(tmp_path)
     script = "".join(COMPILE_WITH[name] for name in order) + "programs.check_sgemm('opencl', 3, 4, 5)\n"
     (tmp_path / "script.py").write_text(script)
     caches = {
@@ -101,7 +117,7 @@ def test_the_wheel_in_a_fresh_environment(tmp_path):
     python = tmp_path / "venv/bin/python"
     output_of(sys.executable, "-m", "venv", tmp_path / "venv")
     output_of(python, "-m", "pip", "install", "--no-compile", os.environ["LANEWISE_WHEEL"], env=env)
-    output_of(python, shutil.copy(HERE / "programs.py", tmp_path), cwd=tmp_path, env=env)
+    output_of(python, copy_programs(tmp_path), cwd=tmp_path, env=env)
 
     (module,) = tmp_path.glob("venv/lib/*/site-packages/lanewise/_native*.so")
     outside = {name for name, path in libraries_of(module).items() if Path(path).parent != module.parent}

@@ -11,7 +11,8 @@ import re
 from pathlib import Path
 
 import pytest
-from programs import sgemm_schedule, whole_numbers
+from programs import whole_numbers
+from schedules import sgemm_schedule
 
 import lanewise as lw
 

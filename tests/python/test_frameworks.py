@@ -1,8 +1,12 @@
 """Other libraries' arrays, wherever no GPU is needed."""
 
+import weakref
+from collections import UserDict
+
 import numpy as np
 import pytest
-from programs import add_schedule, scale_and_argmax, whole_numbers
+from programs import scale_and_argmax, whole_numbers
+from schedules import add_schedule
 
 import lanewise as lw
 
@@ -27,6 +31,13 @@ def test_torch(torch, place, dtype, name):
     )
     for a in (base, base[1:], base[::3], base[3].expand(5), base[:0]):
         torch.testing.assert_close(kernel(a, a), a + a, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 3)])
+def test_torch_outputs_of_any_rank(torch, shape):
+    A = lw.placeholder(shape, lw.f32, "A")
+    kernel = lw.build([A, lw.compute(shape, lambda *at: lw.cast(A[at], lw.i16))], "host")
+    torch.testing.assert_close(kernel(torch.ones(shape)), torch.ones(shape, dtype=torch.int16))
 
 
 def test_torch_parameters_are_tensors(torch, add):
@@ -85,6 +96,12 @@ def test_torch_op_whose_output_has_a_shape_of_its_own(torch):
     ]
 
 
+def test_torch_op_tells_sizes_of_one_name_apart(torch):
+    A, B = (lw.placeholder((lw.size_var("n"),), lw.f32, name) for name in "AB")
+    op = lw.torch_op(lw.build([A, B, lw.compute(A.shape, lambda i: A[i])], "host"), "lanewise_test::first")
+    assert op(torch.empty(5, device="meta"), torch.empty(2, device="meta")).shape == (5,)
+
+
 def test_jax():
     jax = pytest.importorskip("jax")
     target = "host" if jax.default_backend() == "cpu" else lw.best_target()
@@ -97,6 +114,21 @@ def test_jax():
         kernel(jax.numpy.asarray(x), best, 2.0, scaled)
     with pytest.raises(lw.CallError, match=r"outside jax\.jit"):
         jax.jit(lambda x: kernel(x, 2.0))(x)
+
+
+def test_tuning_keeps_examples_that_are_made_on_demand_alive(torch):
+    made = []
+
+    class OnDemand(UserDict):
+        def __getitem__(self, name):
+            made.append(weakref.ref(example := torch.ones(8)))
+            return example
+
+    def schedule(knobs):
+        assert made[-1]() is not None
+        return add_schedule()
+
+    assert lw.tune(schedule, "host", examples=OnDemand(A=None), budget=0, progress=False).seconds > 0
 
 
 def test_pyopencl_with_its_own_queue_and_buffers(opencl):

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from programs import add_schedule, whole_numbers
+from programs import whole_numbers
+from schedules import add_schedule
 
 import lanewise as lw
 

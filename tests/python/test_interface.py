@@ -2,6 +2,7 @@
 
 import ast
 import enum
+import pickle
 import re
 from pathlib import Path
 
@@ -37,3 +38,13 @@ def test_the_stub_matches_the_module(stub, actual):
 def test_errors_share_a_base():
     for name in ("Definition", "Schedule", "Build", "Call", "Simulation", "Internal"):
         assert getattr(lw, name + "Error").__bases__ == (lw.Error,)
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_only_a_trace_can_be_pickled(add, protocol):
+    s = lw.Schedule([lw.compute(4, lambda i: 1.0)])
+    s.split(s.loops(s.stages()[0])[0], 2)
+    assert str(pickle.loads(pickle.dumps(s.trace(), protocol))) == str(s.trace())
+    for other in (add, s, s.stages()[0], lw.reduce_axis(2)):
+        with pytest.raises(TypeError, match="cannot pickle"):
+            pickle.dumps(other, protocol)

@@ -3,7 +3,8 @@ import pickle
 
 import numpy as np
 import pytest
-from programs import sgemm_schedule, whole_numbers
+from programs import whole_numbers
+from schedules import sgemm_schedule
 
 import lanewise as lw
 

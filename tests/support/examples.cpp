@@ -5,7 +5,9 @@
 
 namespace lanewise::testing {
 
-Schedule tiled_sgemm(const Expr& m, const Expr& n, const Expr& k) { return sgemm_schedule(m, n, k, 2); }
+Schedule tiled_sgemm(const Expr& m, const Expr& n, const Expr& k) {
+  return sgemm_schedule(m, n, k, {.height = 2});
+}
 
 Schedule tiled_transpose(const Expr& rows, const Expr& columns, SharedLayout layout) {
   const Tensor A = placeholder({columns, rows}, f32, "A");

@@ -5,6 +5,7 @@
 #include <regex>
 #include <sstream>
 
+#include "benchmarks/sgemm_schedule.h"
 #include "ir/printer.h"
 #include "targets/host/compile.h"
 #include "targets/host/driver.h"
@@ -44,32 +45,11 @@ class MainLoop {
   std::vector<std::string> instructions_;
 };
 
-std::array<Tensor, 3> square_product(int64_t size) {
-  const Tensor A = placeholder({size, size}, f32, "A"), B = placeholder({size, size}, f32, "B");
-  const ReduceAxis r = reduce_axis(size, "k");
-  const Tensor C =
-      compute({size, size}, [&](const Expr& i, const Expr& j) { return sum(A(i, r) * B(r, j), r); }, "C");
-  return {A, B, C};
-}
-
 /// The schedule in docs/rocm.md.
-Schedule amd_sgemm(int64_t size, int64_t tile_depth = 8) {
-  const auto [A, B, C] = square_product(size);
-  Schedule s({A, B, C});
-  const auto [i, j, k] = s.loops<3>(C);
-  const auto [bi, vi, ti, ii] = s.split(i, {infer, 2, 16, 4});
-  const auto [bj, vj, tj, jj] = s.split(j, {infer, 2, 16, 4});
-  const auto [ko, ki] = s.split(k, tile_depth);
-  s.reorder(bi, bj, ti, tj, ko, ki, vi, ii, vj, jj);
-  for (const auto& [loop, axis] : {std::pair(bi, block_y), {bj, block_x}, {ti, thread_y}, {tj, thread_x}})
-    s.bind_thread(loop, axis);
-  s.cache_local(s.cache_shared(A, ko, {.order = {1, 0}}), ki);
-  s.cache_local(s.cache_shared(B, ko), ki);
-  s.vectorize(jj);
-  s.unroll(ki);
-  s.pipeline(ko, 2);
-  s.pipeline(ki, 2);
-  return s;
+Schedule amd_sgemm(int64_t size, int64_t tile_depth = amd_tiling.depth) {
+  SgemmTiling tiling = amd_tiling;
+  tiling.depth = tile_depth;
+  return sgemm_schedule(size, size, size, tiling);
 }
 
 Kernel sgemm_for(const std::string& processor) { return build(amd_sgemm(4096), "rocm:" + processor); }
@@ -118,8 +98,7 @@ TEST(RocmSgemm, OnGfx900TwoWavesFitAndTheLoopIsMostlyFmas) {
 }
 
 TEST(RocmSgemm, TheAutomaticScheduleAlsoSuitsGfx900) {
-  const auto [A, B, C] = square_product(4096);
-  const Kernel kernel = build(Arguments{A, B, C}, "rocm:gfx900");
+  const Kernel kernel = build(amd_sgemm(4096).unscheduled(), "rocm:gfx900");
   EXPECT_LE(kernel.resources()[0].registers.value(), 128);
   EXPECT_EQ(kernel.resources()[0].spill_bytes, 0);
   const MainLoop loop(kernel.source("asm"));

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from programs import check_sgemm, sgemm_schedule, whole_numbers
+from programs import check_sgemm, whole_numbers
+from schedules import sgemm_schedule
 
 import lanewise as lw
 
