@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
-#include "ir/interpreter_threads.h"
+#include "ir/interpreter/threads.h"
 #include "ir/verifier.h"
 #include "ir/visit.h"
 
@@ -16,7 +16,7 @@ namespace {
 using namespace interpreter;
 
 /// An array argument.
-struct Extent {
+struct ArrayShape {
   std::vector<int64_t> shape, strides;
   int64_t elements = 1;
   bool dense = true;
@@ -43,7 +43,7 @@ class Interpreter {
     for (size_t n = 0; n < invocation.sizes.size(); ++n) {
       values_[program.signature.sizes[n]] = {invocation.sizes[n]};
     }
-    extents_.resize(arguments_.size());
+    arrays_.resize(arguments_.size());
     for (size_t n = 0; n < arguments_.size(); ++n) bind(n);
     for (size_t n = 0; n < arguments_.size(); ++n) {
       if (arguments_[n].role == Argument::Role::output) track(n);
@@ -84,35 +84,35 @@ class Interpreter {
       values_[binding.scalar] = Value::of(given.scalar, argument.dtype);
       return;
     }
-    Extent& extent = extents_[position];
-    for (const Expr& dimension : argument.shape) extent.shape.push_back(value_of(dimension));
-    extent.strides.resize(extent.shape.size());
+    ArrayShape& array = arrays_[position];
+    for (const Expr& dimension : argument.shape) array.shape.push_back(value_of(dimension));
+    array.strides.resize(array.shape.size());
     Storage& storage =
         storages_.emplace_back(Storage{.last = 0, .data = static_cast<std::byte*>(given.data)});
-    for (size_t d = extent.shape.size(); d-- > 0;) {
-      const int64_t stride = extent.strides[d] = given.strides.empty() ? extent.elements : given.strides[d];
-      extent.dense = extent.dense && (extent.shape[d] == 1 || stride == extent.elements);
-      extent.elements *= extent.shape[d];
-      (stride < 0 ? storage.first : storage.last) += stride * (extent.shape[d] - 1);
+    for (size_t d = array.shape.size(); d-- > 0;) {
+      const int64_t stride = array.strides[d] = given.strides.empty() ? array.elements : given.strides[d];
+      array.dense = array.dense && (array.shape[d] == 1 || stride == array.elements);
+      array.elements *= array.shape[d];
+      (stride < 0 ? storage.first : storage.last) += stride * (array.shape[d] - 1);
       if (!binding.strides.empty()) values_[binding.strides[d]] = {stride};
     }
-    if (extent.elements == 0) storage = {};
+    if (array.elements == 0) storage = {};
     storage_of_[binding.buffer] = &storage;
     if (argument.role == Argument::Role::input) inputs_.insert(binding.buffer);
   }
 
   void track(size_t output) {
-    const Extent& extent = extents_[output];
+    const ArrayShape& array = arrays_[output];
     Storage& storage = *storage_of_.at(program_.bindings[output].buffer);
-    storage.history.resize(extent.elements);
-    for (int64_t n = 0; n < extent.elements && !extent.dense; ++n) storage.cells[extent.offset_of(n)] = n;
+    storage.history.resize(array.elements);
+    for (int64_t n = 0; n < array.elements && !array.dense; ++n) storage.cells[array.offset_of(n)] = n;
 
     const int input = arguments_[output].in_place_of;
     if (input < 0 || invocation_.arguments[input].data != storage.data) return;
     storage_of_[program_.bindings[input].buffer] = &storage;
     const int bytes = size_of(arguments_[output].dtype);
-    for (int64_t n = 0; n < extent.elements * bytes; ++n) {
-      std::byte* address = storage.data + extent.offset_of(n / bytes) * bytes + n % bytes;
+    for (int64_t n = 0; n < array.elements * bytes; ++n) {
+      std::byte* address = storage.data + array.offset_of(n / bytes) * bytes + n % bytes;
       overwritten_.emplace_back(address, *address);
     }
   }
@@ -169,7 +169,7 @@ class Interpreter {
       if (missed == history.end()) continue;
       throw SimulationError(
           fmt::format("the output {}[{}] is never written ({} of its {} elements are not)",
-                      arguments_[n].name, fmt::join(extents_[n].indices_of(missed - history.begin()), ", "),
+                      arguments_[n].name, fmt::join(arrays_[n].indices_of(missed - history.begin()), ", "),
                       std::ranges::count(history, 0, &Storage::History::write_era), history.size()));
     }
   }
@@ -178,7 +178,7 @@ class Interpreter {
   const Invocation& invocation_;
   const std::vector<Argument>& arguments_;
   std::unordered_map<Expr, Value> values_;  // sizes, strides, scalars and steps
-  std::vector<Extent> extents_;
+  std::vector<ArrayShape> arrays_;
   std::deque<Storage> storages_;
   std::unordered_map<Buffer, Storage*> storage_of_;
   std::unordered_set<Buffer> inputs_;

@@ -1,4 +1,4 @@
-#include "ir/interpreter_code.h"
+#include "ir/interpreter/code.h"
 
 #include <algorithm>
 #include <array>
@@ -139,7 +139,7 @@ class Flattener {
     emit({.opcode = opcode,
           .a = scalar(index),
           .b = scalar(predicate),
-          .c = static_cast<Slot>(std::ranges::find(code_.buffers, buffer) - code_.buffers.begin()),
+          .c = code_.number_of(buffer),
           .extra = list(slots),
           .count = static_cast<int32_t>(slots.size())});
   }
@@ -255,11 +255,11 @@ class Flattener {
     }
     emit({.opcode = opcode, .extra = list(slots), .count = static_cast<int32_t>(slots.size())});
   }
-  void add(const MatrixMultiply& /*multiply*/) { add_for_unit(Opcode::wave_unit); }
-  void add(const MatrixSync& /*sync*/) { add_for_unit(Opcode::wave_unit); }
-  void add(const Signal& /*signal*/) { add_for_unit(Opcode::thread_unit); }
-  void add(const TensorCopy& /*copy*/) { add_for_unit(Opcode::thread_unit); }
-  void add(const TensorStoreWait& /*wait*/) { add_for_unit(Opcode::thread_unit); }
+  void add(const MatrixMultiply& /*multiply*/) { add_for_unit(Opcode::matrix_unit); }
+  void add(const MatrixSync& /*sync*/) { add_for_unit(Opcode::matrix_unit); }
+  void add(const Signal& /*signal*/) { add_for_unit(Opcode::copy_engine); }
+  void add(const TensorCopy& /*copy*/) { add_for_unit(Opcode::copy_engine); }
+  void add(const TensorStoreWait& /*wait*/) { add_for_unit(Opcode::copy_engine); }
   void add(const MatrixLoad& transfer) { in_scope(as_shuffles(transfer, lane_)); }
   void add(const RegisterLimit& /*limit*/) {}
 

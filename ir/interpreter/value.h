@@ -11,9 +11,9 @@ namespace lanewise::ir::interpreter {
 struct Poison {
   enum Cause : uint8_t { none, uninitialised, raced, in_flight, absent_lane };
   uint64_t cause : 3 = none;
-  uint64_t reader : 11 = 0;  // a thread of the block
-  uint64_t place : 18 = 0;   // see Memory::place
-  uint64_t writer : 32 = 0;  // a thread of the launch
+  uint64_t reader : 13 = 0;  // a thread of the block, which may be a wide one
+  uint64_t place : 17 = 0;   // its Place::number
+  uint64_t writer : 31 = 0;  // a thread of the launch
 };
 
 /// One lane of one value.

@@ -1,4 +1,4 @@
-#include "ir/interpreter_memory.h"
+#include "ir/interpreter/memory.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -148,7 +148,7 @@ std::string Memory::explain(Value poisoned) const {
   if (origin.cause == Poison::absent_lane) {
     return fmt::format("a value shuffled from lane {}, which the block's last wave lacks", poisoned.bits);
   }
-  const Place& source = place(origin.place);
+  const Place& source = places_[origin.place];
   const std::string where = element(source, poisoned.bits);
   if (source.storage == nullptr) return fmt::format("an uninitialised value, from {}", where);
   const std::string read = fmt::format("thread {} of {} read {}", point(origin.reader, source.grid->threads),

@@ -4,8 +4,8 @@
 #include <span>
 #include <string_view>
 
-#include "ir/interpreter_code.h"
-#include "ir/interpreter_memory.h"
+#include "ir/interpreter/code.h"
+#include "ir/interpreter/memory.h"
 
 namespace lanewise::ir::interpreter {
 
@@ -18,10 +18,10 @@ struct Dispatch {
   std::span<const Value> parameters;     // for each of Launch::parameters
   int wave_size;
   const std::function<void(std::string_view)>& print;
-};
 
-/// Runs the blocks one after another, and in each the threads in turn from one barrier or shuffle to the
-/// next.
-void run_threads(const Dispatch& dispatch, Memory& memory);
+  [[nodiscard]] const Place& place_of(const Expr& read) const {
+    return *places[code.number_of(read->buffer)];
+  }
+};
 
 }  // namespace lanewise::ir::interpreter

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "ir/interpreter_value.h"
+#include "ir/interpreter/value.h"
 #include "ir/program.h"
 
 // Shared and global memory, with the record of accesses that finds races.
@@ -66,7 +66,6 @@ struct Fault {
 class Memory {
  public:
   const Place& add_place(Place place);
-  [[nodiscard]] const Place& place(uint32_t number) const { return places_[number]; }
 
   void begin_launch() { launch_era_ = ++era_; }
   void begin_era() { ++era_; }
@@ -82,10 +81,15 @@ class Memory {
   static void begin_transfer(const Place& place, int64_t offset, uint32_t thread);
   static void complete_transfer(const Place& place, int64_t offset, Value value);
 
-  /// "an uninitialised value, read from ..."
-  [[nodiscard]] std::string explain(Value poisoned) const;
+  /// The bits of a value that `use` cannot do without. Throws Fault for poison.
+  int64_t defined(const Value& value, std::string_view use) const {
+    if (value.poisoned()) throw Fault{std::string(use) + " depends on " + explain(value)};
+    return value.bits;
+  }
 
  private:
+  /// "an uninitialised value, read from ..."
+  [[nodiscard]] std::string explain(Value poisoned) const;
   [[nodiscard]] uint32_t era_of(const Place& place) const {
     return place.buffer->space == Space::shared ? era_ : launch_era_;
   }

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
-#include "ir/interpreter_value.h"
+#include "ir/interpreter/value.h"
 #include "ir/program.h"
 
 // A launch as a flat list of scalar instructions over numbered slots. A thread is then only a position and a
@@ -35,10 +37,10 @@ enum class Opcode : uint8_t {
   print,        // the `count` slots from lists[extra]
   barrier,
   shuffle,  // result = another lane's a, by the operand b
-  // For Units. The list has a statement's operands: the slots of registers, or the offset of a place in
-  // memory.
-  thread_unit,
-  wave_unit,
+  // For the copy engine and the matrix unit. The list has a statement's operands: the slots of registers, or
+  // the offset of a place in memory.
+  copy_engine,
+  matrix_unit,
   finish,
 };
 
@@ -70,6 +72,16 @@ struct Code {
   std::unordered_map<Expr, Slot> inputs;    // parameters and ids
   std::unordered_map<Buffer, Slot> locals;  // the first element of each
   Slot registers = 0;                       // local buffers take this many slots, at the start of a frame
+
+  [[nodiscard]] const Source& source_of(const Instruction& in) const {
+    return sources[&in - instructions.data()];
+  }
+  [[nodiscard]] std::span<const Slot> list_of(const Instruction& in) const {
+    return std::span(lists).subspan(in.extra, in.count);
+  }
+  [[nodiscard]] Slot number_of(const Buffer& buffer) const {
+    return static_cast<Slot>(std::ranges::find(buffers, buffer) - buffers.begin());
+  }
 };
 
 /// The launch must have been verified.

@@ -1,0 +1,133 @@
+#include "ir/interpreter/matrix_unit.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace lanewise::ir::interpreter {
+namespace {
+
+/// Adds to `total` the products of two rows of k elements.
+Value dot(const MatrixShape& shape, Value total, const Value* a, const Value* b) {
+  if (total.poisoned()) return total;
+  double real = total.real();
+  for (int k = 0; k < shape.k; ++k) {
+    if (a[k].poisoned() || b[k].poisoned()) return a[k].poisoned() ? a[k] : b[k];
+    if (shape.operand == i8) {
+      total.bits += a[k].bits * b[k].bits;
+    } else {
+      real += shape.operand == f32 ? round_to_tf32(a[k].real()) * round_to_tf32(b[k].real())
+                                   : a[k].real() * b[k].real();
+    }
+  }
+  return shape.operand == i8 ? Value{static_cast<int32_t>(total.bits)}
+                             : Value::of({.real = static_cast<float>(real)}, f32);
+}
+
+/// `total(lane, slot)` is an accumulator of the wave whose first thread is `first` in the instruction's
+/// scope.
+template <class Total>
+void multiply(const MatrixShape& shape, const std::vector<Value>& a, const std::vector<Value>& b, int first,
+              int lanes, const Total& total) {
+  for (int lane = 0; lane < lanes; ++lane) {
+    for (int slot = 0; slot < shape.c.slots(); ++slot) {
+      const auto [m, n] = shape.c.element(first + lane, slot);
+      total(lane, slot) = dot(shape, total(lane, slot), &a[m * shape.k], &b[n * shape.k]);
+    }
+  }
+}
+
+std::vector<Value> collect(const Fragment& fragment, int rows, int depth, std::span<Value* const> frames,
+                           std::span<const Slot> slots) {
+  std::vector<Value> matrix(static_cast<size_t>(rows) * depth);
+  for (int lane = 0; lane < std::ssize(frames); ++lane) {
+    for (int slot = 0; slot < fragment.slots(); ++slot) {
+      const auto [row, k] = fragment.element(lane, slot);
+      matrix[row * depth + k] = frames[lane][slots[slot]];
+    }
+  }
+  return matrix;
+}
+
+}  // namespace
+
+std::vector<Value> MatrixUnit::read_panels(const Expr& start, int64_t offset, bool transposed, int rows,
+                                           int depth, uint32_t thread, int64_t copies_before) {
+  const Place& place = dispatch_.place_of(start);
+  const Panels panels = panels_of(start->buffer);
+  const int64_t size = start->type.bytes();
+  std::vector<Value> matrix;
+  for (int row = 0; row < rows; ++row) {
+    for (int k = 0; k < depth; ++k) {
+      const int64_t element =
+          panels.locate(offset * size, transposed ? k : row, (transposed ? row : k) * size) / size;
+      Memory::check(place, element, 1, false);
+      if (engine_.last_copy_to(start->buffer, element) > copies_before)
+        throw Fault{
+            fmt::format("race on {}: it is overwritten before the wait for an instruction that reads it",
+                        place.buffer->name)};
+      matrix.push_back(memory_.read(place, element, thread));
+    }
+  }
+  return matrix;
+}
+
+/// Until the wait, the unit has the accumulators, and the registers mean nothing.
+void MatrixUnit::issue(const Instruction& in, std::span<Value* const> frames, Wave& wave) {
+  const std::span<const Slot> slots = dispatch_.code.list_of(in), totals = slots.first(slots.size() - 2);
+  wave.running.push_back({&in, memory_.defined(frames[0][slots[totals.size()]], "an address"),
+                          memory_.defined(frames[0][slots.back()], "an address"), wave.open_group,
+                          engine_.copies()});
+  std::vector<Value>& held = wave.held[totals[0]];
+  if (!held.empty()) return;
+  for (Value* frame : frames) {
+    for (const Slot slot : totals) held.push_back(std::exchange(frame[slot], fresh_registers_[slot]));
+  }
+}
+
+void MatrixUnit::wait(int pending, std::span<Value* const> frames, uint32_t first) {
+  Wave& wave = waves_[first];
+  const auto lanes = static_cast<int>(frames.size());
+  while (!wave.running.empty() && wave.running.front().group < wave.open_group - pending) {
+    const Multiply oldest = wave.running.front();
+    wave.running.pop_front();
+    const MatrixMultiply& statement = *as<MatrixMultiply>(dispatch_.code.source_of(*oldest.in).statement);
+    const MatrixShape& shape = *statement.instruction;
+    const Slot start = dispatch_.code.list_of(*oldest.in)[0];
+    const int slots = shape.c.slots();
+    std::vector<Value>& held = wave.held.at(start);
+    multiply(shape,
+             read_panels(statement.a[0], oldest.a, statement.a_transposed, shape.m, shape.k, first,
+                         oldest.copies_before),
+             read_panels(statement.b[0], oldest.b, statement.b_transposed, shape.n, shape.k, first,
+                         oldest.copies_before),
+             static_cast<int>(first % (waves_per_warpgroup * lanes)), lanes,
+             [&](int lane, int slot) -> Value& { return held[lane * slots + slot]; });
+    if (std::ranges::any_of(wave.running, [&](const Multiply& later) {
+          return dispatch_.code.list_of(*later.in)[0] == start;
+        }))
+      continue;
+    for (int lane = 0; lane < lanes; ++lane)
+      std::copy_n(&held[static_cast<size_t>(lane) * slots], slots, frames[lane] + start);
+    held.clear();
+  }
+  ++events_;
+}
+
+void MatrixUnit::run(const Instruction& in, std::span<Value* const> frames, uint32_t first) {
+  if (const auto* sync = as<MatrixSync>(dispatch_.code.source_of(in).statement)) {
+    if (sync->step == MatrixSync::Step::close) ++waves_[first].open_group;
+    if (sync->step == MatrixSync::Step::wait) wait(sync->pending, frames, first);
+    return;
+  }
+  const MatrixShape& shape = *as<MatrixMultiply>(dispatch_.code.source_of(in).statement)->instruction;
+  if (shape.scope == Scope::warpgroup) return issue(in, frames, waves_[first]);
+  const std::span<const Slot> totals = dispatch_.code.list_of(in), a = totals.subspan(shape.c.slots()),
+                              b = a.subspan(shape.a.slots());
+  multiply(shape, collect(shape.a, shape.m, shape.k, frames, a),
+           collect(shape.b, shape.n, shape.k, frames, b), 0, static_cast<int>(frames.size()),
+           [&](int lane, int slot) -> Value& { return frames[lane][totals[slot]]; });
+}
+
+}  // namespace lanewise::ir::interpreter
