@@ -5,6 +5,7 @@
 
 #include "ir/printer.h"
 #include "ir/visit.h"
+#include "tests/support/correct.h"
 #include "tests/support/hand_launch.h"
 
 namespace lanewise::testing {
@@ -142,7 +143,7 @@ class Arithmetic : public ::testing::TestWithParam<DType> {};
 
 TEST_P(Arithmetic, AgreesWithTheDefinition) {
   for (const int lanes : {1, 2, 16 / size_of(GetParam())}) {
-    for (const std::string& target : runnable_targets()) {
+    for (const std::string& target : compiled_targets()) {
       if (!target.starts_with("host:")) AllOperations(GetParam(), lanes).check(target);
     }
   }
@@ -183,7 +184,7 @@ TEST(Indices, DivisionRoundsDownAtEitherWidth) {
     for (int64_t n = 0; n < count; ++n) {
       kernel.add(ir::Store{out, {(kernel.block * 19 + kernel.thread) * count + n}, ir::cast(i64, cases[n])});
     }
-    for (const std::string& target : runnable_targets()) {
+    for (const std::string& target : compiled_targets()) {
       kernel.run(target);
       for (int64_t n = 0; n < count * 19 * 9; ++n) {
         const auto value_of = [&](const Expr& var) {

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "targets/target.h"
+#include "tests/support/correct.h"
 #include "tests/support/errors.h"
 #include "tests/support/hand_launch.h"
 
@@ -177,7 +178,7 @@ std::string test_name(const ::testing::TestParamInfo<std::string>& target) {
   std::ranges::replace(name, ':', '_');
   return name;
 }
-INSTANTIATE_TEST_SUITE_P(Targets, Emitter, ::testing::ValuesIn(runnable_targets()), test_name);
+INSTANTIATE_TEST_SUITE_P(Targets, Emitter, ::testing::ValuesIn(compiled_targets()), test_name);
 INSTANTIATE_TEST_SUITE_P(Targets, LlvmEmitter, ::testing::ValuesIn(runnable_llvm_targets()), test_name);
 
 HandLaunch vector_multiply_add(double addend) {

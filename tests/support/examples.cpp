@@ -2,6 +2,7 @@
 
 #include "benchmarks/sgemm_schedule.h"
 #include "dsl/reductions.h"
+#include "tests/support/values.h"
 
 namespace lanewise::testing {
 
@@ -40,12 +41,8 @@ Schedule window_sums(int64_t rows, int64_t columns, int64_t count, bool window_o
 }
 
 Schedule row_sums(const Expr& rows, const Expr& columns, int64_t threads) {
-  const Tensor A = placeholder({rows, columns}, f32, "A");
-  const ReduceAxis k = reduce_axis(columns, "k");
-  const Tensor S = compute({rows}, [&](const Expr& i) { return sum(A(i, k), k); }, "S");
-  Schedule s({A, S});
-  const auto [i, along] = s.loops<2>(S);
-  const auto [serial, thread] = s.split(along, threads);
+  auto [A, S, s, i, k] = RowReduction(rows, columns);
+  const auto [serial, thread] = s.split(k, threads);
   s.reorder(thread, serial);
   s.bind_thread(i, block_x);
   s.bind_thread(thread, thread_x);

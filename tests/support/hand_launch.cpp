@@ -5,20 +5,18 @@
 #include "targets/runtime/driver.h"
 #include "targets/runtime/variant.h"
 #include "targets/target.h"
+#include "tests/support/correct.h"
+#include "tests/support/hand_program.h"
 
 namespace lanewise::testing {
 
 HandLaunch::HandLaunch(int threads, int blocks)
     : thread(ir::loop_variable("thread", threads)), block(ir::loop_variable("block", blocks)) {
-  launch.name = "by_hand";
-  launch.block = {threads, 1, 1};
-  launch.grid = {blocks, 1, 1};
-  launch.thread_ids = {thread, ir::loop_variable("y", 1), ir::loop_variable("z", 1)};
-  launch.block_ids = {block, ir::loop_variable("by", 1), ir::loop_variable("bz", 1)};
+  launch = empty_launch(thread, block);
 }
 
 ir::Buffer HandLaunch::tile(Space space, DType type, int64_t count) {
-  return ir::make_buffer({.name = "buffer", .dtype = type, .shape = {count}, .space = space});
+  return HandProgram::tile("buffer", space, type, count);
 }
 
 ir::Buffer HandLaunch::global(DType type, int64_t count) {
@@ -68,16 +66,8 @@ void HandLaunch::run(const std::string& target) {
 }
 
 std::vector<std::string> runnable_llvm_targets() {
-  std::vector<std::string> targets = {"host", "host:gfx900"};
-  for (const DeviceKind kind : {DeviceKind::cuda, DeviceKind::rocm}) {
-    if (!devices(kind).empty()) targets.emplace_back(name_of(kind));
-  }
-  return targets;
-}
-
-std::vector<std::string> runnable_targets() {
-  std::vector<std::string> targets = runnable_llvm_targets();
-  if (!devices(DeviceKind::opencl).empty()) targets.emplace_back("opencl");
+  Runners targets = compiled_targets();
+  std::erase(targets, "opencl");
   return targets;
 }
 

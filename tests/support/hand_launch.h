@@ -10,7 +10,7 @@
 
 namespace lanewise::testing {
 
-/// A lowered launch written out by a test, with its arrays.
+/// A lowered launch written out by a test, with its arrays, for the back ends.
 class HandLaunch {
  public:
   explicit HandLaunch(int threads, int blocks = 1);
@@ -34,10 +34,8 @@ class HandLaunch {
   std::vector<std::vector<std::byte>> arrays_;
 };
 
-/// "host", "host:gfx900" for its wave of 64, and the CUDA and ROCm devices present.
+/// compiled_targets(), without OpenCL.
 std::vector<std::string> runnable_llvm_targets();
-/// Those, and OpenCL if there is a device.
-std::vector<std::string> runnable_targets();
 /// How many lines of `text` contain `word`.
 int count_lines(std::string_view text, std::string_view word);
 

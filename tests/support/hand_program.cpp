@@ -4,18 +4,21 @@
 
 namespace lanewise::testing {
 
+ir::Launch empty_launch(const ir::Expr& thread, const ir::Expr& block) {
+  return {.name = "by_hand",
+          .block = {static_cast<int>(*ir::as_integer(thread->var->extent)), 1, 1},
+          .grid = {block->var->extent, 1, 1},
+          .block_ids = {block, ir::loop_variable("block_y", 1), ir::loop_variable("block_z", 1)},
+          .thread_ids = {thread, ir::loop_variable("thread_y", 1), ir::loop_variable("thread_z", 1)},
+          .step = ir::loop_variable("step", 1),
+          .body = ir::block({})};
+}
+
 HandProgram::HandProgram(int threads, int blocks)
     : thread(ir::loop_variable("thread", threads)), block(ir::loop_variable("block", blocks)) {
   program.signature.name = "by_hand";
   program.condition = ir::boolean(true);
-  program.launches = {
-      {.name = "by_hand",
-       .block = {threads, 1, 1},
-       .grid = {blocks, 1, 1},
-       .block_ids = {block, ir::loop_variable("block_y", 1), ir::loop_variable("block_z", 1)},
-       .thread_ids = {thread, ir::loop_variable("thread_y", 1), ir::loop_variable("thread_z", 1)},
-       .step = ir::loop_variable("step", 1),
-       .body = ir::block({})}};
+  program.launches = {empty_launch(thread, block)};
 }
 
 ir::Buffer HandProgram::tile(const std::string& name, Space space, DType type, int64_t count) {

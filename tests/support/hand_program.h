@@ -9,7 +9,10 @@
 
 namespace lanewise::testing {
 
-/// A lowered program of one launch, written out by a test, with its arrays.
+/// A launch named by_hand with no statements, whose blocks and threads lie along x.
+ir::Launch empty_launch(const ir::Expr& thread, const ir::Expr& block);
+
+/// A lowered program of one launch, written out by a test, with its arrays, for the interpreter.
 class HandProgram {
  public:
   explicit HandProgram(int threads, int blocks = 1);

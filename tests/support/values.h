@@ -32,7 +32,7 @@ void expect_values(const Schedule& schedule, const Values& wanted, const CheckOp
 void expect_refusal(const Schedule& schedule, const std::function<void()>& step,
                     std::initializer_list<std::string> phrases);
 
-/// The fastest variant, without compiling it.
+/// The fastest variant.
 ir::Program lowered(const Schedule& schedule, const std::string& target = "cuda:sm_90");
 /// The sizes in bytes of the reads, or writes, of a tensor in one memory.
 std::set<int> access_bytes(const ir::Program& program, const std::string& tensor, bool is_store,
