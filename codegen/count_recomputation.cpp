@@ -24,6 +24,7 @@ Expr distinct_threads(const Nest& nest, const Stmt& fill) {
 }
 
 void count(const Nest& nest, const Stmt& s, Expr trips, std::vector<Recomputation>& found) {
+  if (!contains<Produce>(s)) return;  // the trips of loops whose extents come from data could overflow
   if (const auto* loop = as<For>(s); loop != nullptr && loop->kind != LoopKind::bound)
     trips = trips * loop->var->var->extent;
   if (const auto* produce = as<Produce>(s)) {

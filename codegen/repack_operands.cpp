@@ -224,7 +224,7 @@ class Repacking {
           index.evaluated_by(cache) != nullptr || (producer != nullptr && producer->attachment))
         return {};
       const bool is_aligned = std::ranges::is_sorted(cache.order) &&
-                              (is_packed_ || !index.is_argument(tensor)) &&
+                              (is_packed_ || !is_argument(index.plan(), tensor)) &&
                               is_multiple(tensor->shape.back(), widest_lanes(tensor->dtype));
       if (!is_aligned && std::ranges::count(caches, tensor, &Cache::source) == 0) caches.push_back(cache);
     }

@@ -108,8 +108,11 @@ void Edit::check() const {
   for (const ir::Buffer& result : changed_) {
     if (const ir::Stage* stage = index.producer(result)) roots.insert(&index.root_of(*stage));
   }
-  const bool has_attached_stages = std::ranges::any_of(
-      state_.plan.stages, [](const ir::Stage& stage) { return stage.attachment.has_value(); });
+  bool has_attached_stages = false;
+  for (const ir::Stage& stage : state_.plan.stages) {
+    // This refuses one that lies too deep, as it may once a stage around it has moved.
+    has_attached_stages |= &index.root_of(stage) != &stage;
+  }
   bool has_tile = false;
   for (const ir::Stage* root : roots) {
     // Plain loops over a formula cannot fail, and a long chain is inlined into one stage step by step.
@@ -133,6 +136,10 @@ void Edit::undo() {
   if (saved_caches_) state_.plan.caches = std::move(*saved_caches_);
   state_.loops.resize(loop_count_);
   state_.tensors.erase(state_.tensors.begin() + static_cast<ptrdiff_t>(tensor_count_), state_.tensors.end());
+}
+
+const ir::Stage& Edit::stage_of(const Loop& loop) const {
+  return plan().stages[find_loop(state_, loop).stage];
 }
 
 ir::Stage& Edit::stage(size_t index) {

@@ -32,6 +32,7 @@ class Edit {
 
   [[nodiscard]] const ScheduleState& state() const { return state_; }
   [[nodiscard]] const ir::Plan& plan() const { return state_.plan; }
+  [[nodiscard]] const ir::Stage& stage_of(const Loop& loop) const;
   Trace::Step& step() { return step_; }
 
   /// A stage that the step is about to change.

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "dsl/promotion.h"
+#include "dsl/size_checks.h"
 #include "ir/error.h"
 #include "ir/limits.h"
 #include "ir/nest/bounds.h"
@@ -31,12 +32,16 @@ Expr settled(const Expr& x, const Expr& other) {
 
 /// An index never wraps, so a product that could is done on i64.
 bool could_wrap(const ir::Expr& a, const ir::Expr& b) {
-  const auto is_static = [](const ir::Expr& index) {
+  const bool is_scaled = a->op == Op::Const || b->op == Op::Const;
+  const auto is_open = [&](const ir::Expr& var) {
+    // A call can check a size, but not an extent from data. Scaling such an axis still gives an index.
+    const bool is_final = var->var->extent.defined() && var->var->extent->op == Op::Const;
+    return var->range.high >= ir::limits::extent / 256 && (is_scaled || !is_final);
+  };
+  const auto is_static = [&](const ir::Expr& index) {
     const auto [low, high] = index->range;
     return std::max(-low, high) < ir::limits::extent / 256 ||
-           std::ranges::none_of(
-               ir::free_variables(index),
-               [](const ir::Expr& var) { return var->range.high >= ir::limits::extent / 256; });
+           std::ranges::none_of(ir::free_variables(index), is_open);
   };
   // No tensor has a stride past the limit of extents, whatever the run-time sizes are.
   const auto weight = [](const ir::Expr& index) {
@@ -59,6 +64,11 @@ Expr compare(Op op, const Expr& a, const Expr& b) {
   DType type = arithmetic_type(common_type(a, b, name_of(op)));
   const auto overflows = [&](const Expr& x) { return x.is_literal() && !dsl::literal_fits(x, type); };
   if (type != u64 && (overflows(a) || overflows(b))) type = i64;
+  if (overflows(a) != overflows(b) && is_constant_literal(overflows(a) ? a : b)) {
+    // No type holds both sides: the literal is below every u64, or above every i64.
+    const int64_t side = type == u64 ? -1 : 1;
+    return checked(overflows(a) ? ir::binary(op, side, 0) : ir::binary(op, 0, side));
+  }
   return checked(ir::binary(op, coerce(a, type), coerce(b, type)));
 }
 
@@ -67,7 +77,7 @@ Expr compare(Op op, const Expr& a, const Expr& b) {
       fmt::format("{} has no truth value until the kernel runs. Use select(condition, a, b) instead of `if`, "
                   "and join conditions "
                   "with & | ~ in Python or && || ! in C++: write (0 <= y) & (y < H), not 0 <= y < H",
-                  dsl::brief(x.node())));
+                  ir::brief(x.node())));
 }
 
 /// C++ reads 0 <= y < H as (0 <= y) < H, which nobody means.
@@ -108,10 +118,24 @@ Expr real_function(Op op, const Expr& x) {
   return checked(ir::unary(op, coerce(x, dsl::real_type(x.dtype()))));
 }
 
-/// The rounded quotient may be one off either way, but what it leaves is exact. A quotient too large for its
-/// type to count in ones can be further off, and then the result is NaN.
+/// What a whole quotient leaves, with one rounding. None leaves all, even of an infinite divisor.
+Expr left_by(const Expr& quotient, const Expr& a, const Expr& b) {
+  const Expr rest = fma(-quotient, b, a);
+  return select(quotient == 0, rest.is_literal() ? a : cast(a, rest.dtype()), rest);
+}
+
+Expr toward(const Expr& divisor, const Expr& rest) { return select(divisor < 0, -rest, rest); }
+
+/// The floor of the rounded quotient may be one off either way, which the sign of what it leaves shows.
+Expr float_quotient(const Expr& a, const Expr& b) {
+  const Expr guess = floor(a / b);
+  const auto leaves = [&](const Expr& quotient) { return toward(b, left_by(quotient, a, b)); };
+  return select(leaves(guess) < 0, guess - 1, select(leaves(guess + 1) >= 0, guess + 1, guess));
+}
+
+/// A quotient too large for its type to count in ones can be further off, and then the result is NaN.
 Expr float_remainder(const Expr& a, const Expr& b) {
-  const Expr rest = fma(-floor(a / b), b, a), toward_b = select(b < 0, -rest, rest);
+  const Expr rest = left_by(floor(a / b), a, b), toward_b = toward(b, rest);
   const Expr corrected = select(toward_b < 0, rest + b, select(toward_b >= abs(b), rest - b, rest));
   return select(toward_b >= -abs(b) && toward_b < 2 * abs(b), corrected, NAN);
 }
@@ -153,7 +177,7 @@ Expr true_divide(const Expr& a, const Expr& b) {
   if (on_floats(a, b)) return a / b;
   return is_constant_literal(a) ? Expr(coerce(a, f64), true) / b : cast(a, f32) / b;
 }
-Expr floor_divide(const Expr& a, const Expr& b) { return floor(a / b); }
+Expr floor_divide(const Expr& a, const Expr& b) { return on_floats(a, b) ? float_quotient(a, b) : a / b; }
 Expr operator-(const Expr& a) { return sign_function(Op::Neg, a); }
 
 Expr operator<(const Expr& a, const Expr& b) { return compare(Op::Lt, unchained(a, b), b); }

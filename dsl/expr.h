@@ -2,7 +2,6 @@
 
 #include <concepts>
 #include <cstdint>
-#include <initializer_list>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -99,7 +98,7 @@ Expr pow(const Expr& x, const Expr& y);
 Expr fma(const Expr& a, const Expr& b, const Expr& c);
 
 /// Gives `value`. Each time the kernel evaluates it where `when` holds, it prints `label`, `shown` and
-/// `value`.
+/// `value`. The side of a select that is not taken prints nothing.
 Expr debug_print(const Expr& value, const std::string& label, const std::vector<Expr>& shown = {},
                  const Expr& when = true);
 

@@ -33,7 +33,7 @@ void require_forward(const PlannedLoop& loop) {
 }
 
 void require_on_device(const ir::Stage& stage, const PlannedLoop& loop) {
-  if (!stage.launch_per_step || loop.axis_kind != AxisKind::ordered) return;
+  if (!ir::runs_on_host(stage, loop.id)) return;
   throw Refusal(
       fmt::format("each step of {} reads what other threads wrote in earlier ones, so {} stays outermost and "
                   "runs as one launch a step",
@@ -53,6 +53,22 @@ void require_concurrent(const ir::Stage& stage, const PlannedLoop& loop) {
   }
   if (loop.buffers > 1)
     throw Refusal(fmt::format("{} is pipelined, so its iterations run in turn", loop.name));
+}
+
+void require_independent_blocks(const PlannedLoop& loop) {
+  if (!ir::is_reduction(loop)) return;
+  throw Refusal(
+      fmt::format("{0} is a reduction, and blocks cannot combine their results; use rfactor({0}) first, "
+                  "or bind it to threads",
+                  loop.name));
+}
+
+/// Null if the stage has no loop on that axis.
+const PlannedLoop* loop_bound_to(const ir::Stage& stage, ThreadAxis axis) {
+  const auto found = std::ranges::find_if(stage.loops, [&](const PlannedLoop& loop) {
+    return loop.kind == LoopKind::bound && loop.axis == axis;
+  });
+  return found == stage.loops.end() ? nullptr : &*found;
 }
 
 /// The stage that has all of `loops`, and their positions in it.
@@ -94,11 +110,11 @@ void check_factors(const std::vector<int64_t>& factors) {
 }
 
 void check_recurrence_order(const ir::Stage& stage, const std::vector<PlannedLoop>& before) {
-  if (stage.launch_per_step && stage.loops[0].id != before[0].id) require_on_device(stage, before[0]);
+  if (stage.loops[0].id != before[0].id) require_on_device(stage, before[0]);
   auto expected = before.begin();
   const PlannedLoop* reduction = nullptr;
   for (const PlannedLoop& loop : stage.loops) {
-    if (loop.axis_kind == AxisKind::reduction) reduction = &loop;
+    if (ir::is_reduction(loop)) reduction = &loop;
     if (loop.axis_kind != AxisKind::ordered) continue;
     expected = std::ranges::find(expected, before.end(), AxisKind::ordered, &PlannedLoop::axis_kind);
     if (expected->id != loop.id || reduction != nullptr) {
@@ -230,7 +246,7 @@ void Schedule::reverse(const Loop& loop) {
 void Schedule::unroll(const Loop& loop) {
   Edit::apply(state_, "unroll", {}, {loop}, [&](Edit& edit) {
     PlannedLoop& planned = edit.loop(loop);
-    require_on_device(edit.plan().stages[dsl::find_loop(edit.state(), loop).stage], planned);
+    require_on_device(edit.stage_of(loop), planned);
     if (planned.kind != LoopKind::unrolled) require_serial(planned);
     planned.kind = LoopKind::unrolled;
   });
@@ -240,7 +256,7 @@ void Schedule::vectorize(const Loop& loop) {
   Edit::apply(state_, "vectorize", {}, {loop}, [&](Edit& edit) {
     PlannedLoop& planned = edit.loop(loop);
     if (planned.kind == LoopKind::vectorized) return;
-    require_concurrent(edit.plan().stages[dsl::find_loop(edit.state(), loop).stage], planned);
+    require_concurrent(edit.stage_of(loop), planned);
     planned.kind = LoopKind::vectorized;
   });
 }
@@ -248,26 +264,20 @@ void Schedule::vectorize(const Loop& loop) {
 void Schedule::bind_thread(const Loop& loop, ThreadAxis axis) {
   Edit::apply(state_, "bind_thread", {}, {loop}, [&](Edit& edit) {
     PlannedLoop& planned = edit.loop(loop);
-    const ir::Stage& stage = edit.plan().stages[dsl::find_loop(edit.state(), loop).stage];
+    const ir::Stage& stage = edit.stage_of(loop);
     require_concurrent(stage, planned);
-    if (planned.axis_kind == AxisKind::reduction && is_block_axis(axis)) {
-      throw Refusal(
-          fmt::format("{0} is a reduction, and blocks cannot combine their results; use rfactor({0}) first, "
-                      "or bind it to threads",
-                      loop.name));
-    }
-    if (planned.axis_kind == AxisKind::reduction && ir::ordered_axis(stage)) {
+    if (is_block_axis(axis)) require_independent_blocks(planned);
+    if (ir::is_reduction(planned) && ir::ordered_axis(stage)) {
       throw Refusal(
           fmt::format("{} is a reduction inside the recurrence {}, each step of which stays in one thread; "
                       "bind a parallel loop",
                       loop.name, stage.name));
     }
-    for (const PlannedLoop& other : stage.loops) {
-      if (other.kind != LoopKind::bound || other.axis != axis) continue;
+    if (const PlannedLoop* other = loop_bound_to(stage, axis)) {
       throw Refusal(
           fmt::format("{} is already bound to {}, and two nested loops cannot share an axis; fuse them, or "
                       "use another axis",
-                      other.name, name_of(axis)));
+                      other->name, name_of(axis)));
     }
     planned.kind = LoopKind::bound;
     planned.axis = axis;
@@ -278,20 +288,15 @@ void Schedule::bind_thread(const Loop& loop, ThreadAxis axis) {
 void Schedule::persistent(const Loop& loop, const PersistentOptions& options) {
   Edit::apply(state_, "persistent", {}, {loop}, [&](Edit& edit) {
     PlannedLoop& planned = edit.loop(loop);
-    const ir::Stage& stage = edit.plan().stages[dsl::find_loop(edit.state(), loop).stage];
+    const ir::Stage& stage = edit.stage_of(loop);
     if (options.cluster != 1 && options.cluster != 2)
       throw Refusal(fmt::format("a cluster has 1 or 2 blocks, not {}", options.cluster));
     if (planned.kind != LoopKind::bound || !is_block_axis(planned.axis)) {
       require_concurrent(stage, planned);
-      if (planned.axis_kind == AxisKind::reduction) {
-        throw Refusal(
-            fmt::format("{0} is a reduction, and blocks cannot combine their results; use rfactor({0}) first",
-                        loop.name));
-      }
-      for (const PlannedLoop& other : stage.loops) {
-        if (other.kind != LoopKind::bound || other.axis != block_x) continue;
+      require_independent_blocks(planned);
+      if (const PlannedLoop* other = loop_bound_to(stage, block_x)) {
         throw Refusal(fmt::format("{} is already bound to block_x; bind {} to another block axis first",
-                                  other.name, loop.name));
+                                  other->name, loop.name));
       }
       planned.kind = LoopKind::bound;
       planned.axis = block_x;
@@ -314,7 +319,7 @@ void Schedule::tensorize(const Loop& loop, const TensorizeOptions& options) {
 void Schedule::pipeline(const Loop& loop, int buffers) {
   Edit::apply(state_, "pipeline", {}, {loop}, [&](Edit& edit) {
     PlannedLoop& planned = edit.loop(loop);
-    require_on_device(edit.plan().stages[dsl::find_loop(edit.state(), loop).stage], planned);
+    require_on_device(edit.stage_of(loop), planned);
     if (planned.kind != LoopKind::unrolled) require_serial(planned);
     if (buffers < 1 || buffers > ir::limits::pipeline_buffers) {
       throw Refusal(

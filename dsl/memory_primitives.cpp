@@ -46,6 +46,7 @@ void check_options(const Tensor& tensor, const SharedCacheOptions& options) {
                               fmt::join(options.order, ", "), dimensions.size(), tensor.name()));
   }
   const auto [kind, elements] = options.layout;
+  if (kind == SharedLayout::Kind::panels) throw Refusal("only tensorize lays a tile out in panels");
   constexpr int64_t most = 1024;
   if (kind == SharedLayout::Kind::padded && (elements < 0 || elements > most)) {
     throw Refusal(fmt::format("a row's padding is 0 to {} elements, not {}", most, elements));
@@ -66,7 +67,7 @@ Tensor add_cache(Edit& edit, const Tensor& tensor, const Loop& at, Space space,
         fmt::format("{} is written under {}, so a copy made there would be out of date; use cache_write",
                     source->name, at.name));
   }
-  if (options.slide && reader.launch_per_step && reader.loops[0].id == at.id) {
+  if (options.slide && ir::runs_on_host(reader, at.id)) {
     throw Refusal(
         fmt::format("each trip of {} is a launch of its own, so nothing can slide along it", at.name));
   }

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "dsl/promotion.h"
 #include "ir/affine.h"
 #include "ir/nest/bounds.h"
+#include "ir/printer.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
@@ -16,7 +16,7 @@ using ir::Op;
 constexpr int64_t largest_index = int64_t{1} << 62;
 
 /// At least the absolute value of an index, as a sum of products of sizes. A call works it out with
-/// saturation, so nothing in it may be subtracted.
+/// saturation, so nothing in it may be subtracted. Throws DefinitionError if it overflows at any size.
 Expr magnitude(const Expr& e, ir::Substitution& known) {
   if (const auto found = known.find(e); found != known.end()) return found->second;
   const auto of = [&](const Expr& part) { return magnitude(part, known); };
@@ -24,11 +24,11 @@ Expr magnitude(const Expr& e, ir::Substitution& known) {
   if (e->op == Op::Var) {
     bound = ir::is_size(e) ? e : of(e->var->extent);
   } else if (e->op == Op::Mul) {
-    bound = of(e->args[0]) * of(e->args[1]);
+    bound = ir::index_binary(Op::Mul, of(e->args[0]), of(e->args[1]));
   } else if (e->op == Op::Affine || e->op == Op::Const) {
     bound = std::abs(e->value.integer);
     for (const auto& [atom, coefficient] : ir::Affine(e).terms)
-      bound = bound + of(atom) * std::abs(coefficient);
+      bound = ir::Affine(bound).add(of(atom), std::abs(coefficient)).expr();
   } else if (e->op == Op::Div || e->op == Op::Mod) {
     bound = of(e->args[e->op == Op::Div ? 0 : 1]);
   } else {
@@ -53,7 +53,7 @@ void require_exact_indices(const std::string& name, ir::Definition& definition) 
       definition.requirements.emplace_back(
           fits,
           fmt::format("{} computes {}, which can overflow an index; cast an operand to i64 to let it wrap",
-                      name, brief(index)));
+                      name, ir::brief(index)));
     }
   });
 }

@@ -53,7 +53,8 @@ ir::Expr as_data(const Expr& x) { return coerce(x, x.dtype()); }
 ir::Expr as_index(const Expr& x, std::string_view use) {
   if (!is_integer(x.node()->dtype())) {
     throw DefinitionError(fmt::format("{} must be an integer, but {} is {}; use // to divide, or cast it",
-                                      use, x.is_literal() ? x.str() : brief(x.node()), name_of(x.dtype())));
+                                      use, x.is_literal() ? x.str() : ir::brief(x.node()),
+                                      name_of(x.dtype())));
   }
   if (x.is_literal() && !literal_fits(x, DType::index)) {
     throw DefinitionError(fmt::format("{} is {}, past the limit of {}", use, x.str(), ir::limits::extent));
@@ -64,7 +65,7 @@ ir::Expr as_index(const Expr& x, std::string_view use) {
 ir::Expr as_condition(const Expr& x, std::string_view use) {
   if (x.node()->dtype() == bool_) return x.node();
   throw DefinitionError(fmt::format("{} needs a condition, but {} is {}; compare it with something", use,
-                                    brief(x.node()), name_of(x.dtype())));
+                                    ir::brief(x.node()), name_of(x.dtype())));
 }
 
 DType common_type(const Expr& a, const Expr& b, std::string_view operation) {
@@ -81,29 +82,12 @@ DType common_type(const Expr& a, const Expr& b, std::string_view operation) {
   if (with_index && left != u64 && right != u64) return i64;
   if (is_signed(left) == is_signed(right)) return std::max(left, right);
   throw DefinitionError(fmt::format("'{}' mixes signed and unsigned: {} is {} and {} is {}; cast one of them",
-                                    operation, brief(a.node()), name_of(a.dtype()), brief(b.node()),
+                                    operation, ir::brief(a.node()), name_of(a.dtype()), ir::brief(b.node()),
                                     name_of(b.dtype())));
 }
 
 DType arithmetic_type(DType type) { return is_storage_float(type) ? f32 : type == bool_ ? i32 : type; }
 
 DType real_type(DType type) { return type == f64 ? f64 : f32; }
-
-Expr checked(ir::Expr node, bool is_literal) {
-  if (node->depth > ir::limits::expression_depth) {
-    throw DefinitionError(
-        fmt::format("an expression may be nested only {} deep; use a reduction, or several computes",
-                    ir::limits::expression_depth));
-  }
-  return Expr(std::move(node), is_literal);
-}
-
-std::string brief(const ir::Expr& e) {
-  constexpr size_t longest = 120;
-  std::string text = ir::to_string(e);
-  text.erase(0, text.rfind('\n') + 1);
-  if (text.size() <= longest) return text;
-  return text.substr(0, text.rfind(' ', longest)) + " ...";
-}
 
 }  // namespace lanewise::dsl

@@ -23,9 +23,4 @@ DType arithmetic_type(DType type);
 DType real_type(DType type);
 bool literal_fits(const Expr& literal, DType type);
 
-/// A new expression, unless it is nested too deeply.
-Expr checked(ir::Expr node, bool is_literal = false);
-/// The start of an expression's text, for messages.
-std::string brief(const ir::Expr& e);
-
 }  // namespace lanewise::dsl

@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
-#include "dsl/promotion.h"
 #include "dsl/solver.h"
 #include "ir/error.h"
-#include "ir/limits.h"
 #include "ir/nest/bounds.h"
+#include "ir/printer.h"
 #include "ir/reducer.h"
 #include "ir/visit.h"
 
@@ -98,10 +98,12 @@ class ReadChecker {
       const std::string advice = index->reads_memory
                                      ? "an index that depends on data needs clamp() or select()"
                                      : "guard the read with select(), or clamp() the index";
-      require(read, 0 - index, facts, fmt::format("where {} can be negative{}", brief(index), where), advice);
-      require(read, index + 1 - tensor->shape[d], facts,
-              fmt::format("where {} must stay below {}{}", brief(index), brief(tensor->shape[d]), where),
+      require(read, 0 - index, facts, fmt::format("where {} can be negative{}", ir::brief(index), where),
               advice);
+      require(
+          read, index + 1 - tensor->shape[d], facts,
+          fmt::format("where {} must stay below {}{}", ir::brief(index), ir::brief(tensor->shape[d]), where),
+          advice);
     }
     if (tensor != definition_.self) return;
     const Expr &now = definition_.axes[definition_.ordered_axis],
@@ -117,7 +119,7 @@ class ReadChecker {
     if (ir::is_true(ir::le(excess, 0))) return;
     const Expr fails = can_be_positive(excess, facts, axes_);
     if (ir::is_false(fails)) return;
-    const std::string message = fmt::format("{} reads {}, {}", name_, brief(read), problem);
+    const std::string message = fmt::format("{} reads {}, {}", name_, ir::brief(read), problem);
     if (holds_at_any_size(fails)) throw DefinitionError(fmt::format("{}; {}", message, advice));
     definition_.requirements.emplace_back(!fails, message);
   }

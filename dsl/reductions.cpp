@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "dsl/promotion.h"
+#include "dsl/size_checks.h"
 #include "ir/error.h"
 #include "ir/limits.h"
 #include "ir/nest/bounds.h"
+#include "ir/printer.h"
 #include "ir/reducer.h"
 #include "ir/visit.h"
 
@@ -64,12 +64,14 @@ Expr position_of(Op op, const Expr& x, const ReduceAxes& axes) {
 ReduceAxis reduce_axis(const Expr& extent, const std::string& name) {
   ir::Expr count = dsl::as_index(extent, "the extent of " + name);
   if (count->range.high < 0) {
-    throw DefinitionError(fmt::format("the extent of {} is {}, which is negative", name, dsl::brief(count)));
+    throw DefinitionError(fmt::format("the extent of {} is {}, which is negative", name, ir::brief(count)));
   }
   if (ir::only_of_sizes(count)) count = ir::maximum(count, 0);
-  const ir::Expr largest =
-      ir::largest_extent(count).value_or(std::min(count->range.high, ir::limits::extent));
-  return {ir::loop_variable(name, largest), count};
+  if (count->range.low > ir::limits::extent) {
+    throw DefinitionError(fmt::format("the extent of {} is {}, past the limit of {}", name, ir::brief(count),
+                                      ir::limits::extent));
+  }
+  return {ir::loop_variable(name, ir::extent_limit(count)), count};
 }
 
 Expr sum(const Expr& x, const ReduceAxes& axes) { return reduce_by(Op::Add, x, axes); }

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "dsl/edit.h"
+#include "ir/nest/bounds.h"
 #include "ir/nest/iteration.h"
+#include "ir/printer.h"
 #include "ir/visit.h"
 
 namespace lanewise {
@@ -11,10 +13,9 @@ namespace {
 
 using dsl::Edit;
 using ir::AxisKind;
+using ir::is_reduction;
 using ir::Refusal;
 using ir::Stage;
-
-bool is_reduction(const ir::PlannedLoop& loop) { return loop.axis_kind == AxisKind::reduction; }
 
 bool is_marked(const ir::PlannedLoop& loop) { return loop.kind != ir::LoopKind::serial || loop.reversed; }
 
@@ -67,6 +68,10 @@ Stage partial_stage(Edit& edit, const Stage& stage, ir::LoopId factored) {
   const ir::Exprs indices = ir::spatial_variables(partial);
   ir::Exprs shape;
   for (const ir::Expr& index : indices) shape.push_back(index->var->extent);
+  if (ir::has_too_many_elements(shape)) {
+    throw Refusal(fmt::format("the partial results would have shape {}, past the limit of {} elements",
+                              ir::to_string(shape), ir::limits::extent));
+  }
   for (size_t n = 0; n < stage.terms.size(); ++n) {
     ir::Expr value =
         ir::substitute(ir::select(is_term, stage.terms[n], stage.reducer->identity[n]), positions);

@@ -1,6 +1,7 @@
 #include "dsl/solver.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "ir/affine.h"
@@ -26,7 +27,7 @@ struct Formula {
 void add_without_remainders(Affine& sum, const Affine& part, int64_t scale, int& budget) {
   sum.add(part.constant, scale);
   for (const auto& [atom, coefficient] : part.terms) {
-    const Expr weight = Expr(coefficient) * scale;  // which checks for overflow
+    const Expr weight = Affine().add(coefficient, scale).expr();  // which checks for overflow
     const bool expands =
         atom->op == Op::Mod && atom->args[1]->op == Op::Const && --budget >= 0 &&
         (weight->range * atom->args[1]->range).within(-ir::limits::extent, ir::limits::extent);
@@ -126,7 +127,7 @@ class Solver {
 
   Formula definition_of(const Expr& atom) {
     std::vector<Formula> known;
-    const ir::Bounds bounds = ir::bounds_of(atom, [](const Expr& var) { return !ir::is_size(var); });
+    const ir::Bounds bounds = ir::bounds_in_sizes(atom);
     if (bounds.low.defined()) known.push_back(at_most(bounds.low, atom));
     if (bounds.high.defined()) known.push_back(at_most(atom, bounds.high));
     const Exprs& args = atom->args;

@@ -4,7 +4,9 @@
 #include <algorithm>
 
 #include "dsl/edit.h"
-#include "dsl/promotion.h"
+#include "dsl/prints.h"
+#include "dsl/size_checks.h"
+#include "ir/nest/bounds.h"
 #include "ir/visit.h"
 
 namespace lanewise {
@@ -16,7 +18,7 @@ using ir::Stage;
 
 void require_internal(const Edit& edit, const Stage& stage) {
   for (const ir::Result& result : stage.results) {
-    if (std::ranges::count(edit.plan().bindings, result.buffer, &ir::Binding::buffer) == 0) continue;
+    if (!ir::is_argument(edit.plan(), result.buffer)) continue;
     throw Refusal(
         fmt::format("{} is an output, so all of it must be stored; to fuse it with its producer, use "
                     "reverse_compute_inline",
@@ -40,10 +42,6 @@ void dissolve(Edit& edit, const Stage& stage, const std::string& fate) {
   }
 }
 
-bool is_cached(const ir::Plan& plan, const ir::Buffer& buffer) {
-  return std::ranges::count(plan.caches, buffer, &ir::Cache::source) > 0;
-}
-
 /// Where the consumer's axes are the producer's: if every read of the producer pairs them off in the same
 /// way.
 std::optional<ir::Substitution> match_axes(const Stage& consumer, const Stage& producer) {
@@ -62,11 +60,6 @@ std::optional<ir::Substitution> match_axes(const Stage& consumer, const Stage& p
     match = pairs;
   }
   return match;
-}
-
-bool reads_from(const Stage& reader, const Stage& producer) {
-  return std::ranges::any_of(ir::loads_in(reader),
-                             [&](const ir::Expr& read) { return ir::produces(producer, read->buffer); });
 }
 
 /// Makes an elementwise consumer a further result of its producer.
@@ -88,9 +81,9 @@ void merge_into_producer(Edit& edit, size_t consumer_index, size_t producer_inde
   dissolve(edit, consumer, "now shares the loops of " + producer.name);
   const auto between = std::span(stages).subspan(producer_index + 1, consumer_index - producer_index - 1);
   const auto needed =
-      std::ranges::find_if(between, [&](const Stage& other) { return reads_from(consumer, other); });
+      std::ranges::find_if(between, [&](const Stage& other) { return ir::reads(consumer, other); });
   if (needed != between.end() &&
-      std::ranges::any_of(between, [&](const Stage& other) { return reads_from(other, producer); })) {
+      std::ranges::any_of(between, [&](const Stage& other) { return ir::reads(other, producer); })) {
     throw Refusal(fmt::format("{} also reads {}, which is computed after {}", consumer.name, needed->name,
                               producer.name));
   }
@@ -106,7 +99,7 @@ void merge_into_producer(Edit& edit, size_t consumer_index, size_t producer_inde
       return &other != &stages[consumer_index] && ir::reads(other, result.buffer);
     };
     if (result.buffer == own.buffer || std::ranges::any_of(stages, reads_it) ||
-        std::ranges::count(edit.plan().bindings, result.buffer, &ir::Binding::buffer) > 0) {
+        ir::is_argument(edit.plan(), result.buffer)) {
       return false;
     }
     const Tensor gone(result.buffer);
@@ -135,7 +128,7 @@ void Schedule::compute_at(const Tensor& tensor, const Loop& at, const ComputeAtO
     if (options.scope == Space::global) throw Refusal("the scope is local or shared");
     if (stage.write_cache)
       throw Refusal(fmt::format("{} has a write cache, which an attached stage has no use for", stage.name));
-    if (stage.launch_per_step || (options.slide && host.launch_per_step && host.loops[0].id == at.id)) {
+    if (stage.launch_per_step || (options.slide && ir::runs_on_host(host, at.id))) {
       throw Refusal(fmt::format("each step of {} is a launch of its own",
                                 stage.launch_per_step ? stage.name : host.name));
     }
@@ -160,16 +153,20 @@ void Schedule::compute_inline(const Tensor& tensor) {
     const ir::Buffer& buffer = stage.results[0].buffer;
     require_internal(edit, stage);
     dissolve(edit, stage, "was inlined");
-    if (is_cached(edit.plan(), buffer))
+    if (std::ranges::count(edit.plan().caches, buffer, &ir::Cache::source) > 0)
       throw Refusal(fmt::format("{} is cached, and the cache already evaluates it", stage.name));
-    ir::Rewriter expand(
-        [&](const ir::Expr& e) { return e->buffer == buffer ? ir::element_of(stage, e->indices()) : e; });
+    const bool prints = dsl::has_prints(stage.results[0].value);
+    ir::Rewriter expand([&](const ir::Expr& e) {
+      if (e->buffer != buffer) return e;
+      // A read that a select passes over may lie outside the tensor, where it has no element to print.
+      const ir::Expr element = ir::element_of(stage, e->indices());
+      return prints ? dsl::guard_prints(element, ir::in_bounds(buffer, e->indices())) : element;
+    });
     for (size_t reader = index + 1; reader < edit.plan().stages.size(); ++reader) {
       if (!ir::reads(edit.plan().stages[reader], buffer)) continue;
       edit.stage(reader) = ir::map_expressions(edit.plan().stages[reader], [&](const ir::Expr& e) {
         ir::Expr expanded = dsl::checked(expand(e)).node();
-        int64_t nodes = 0;
-        ir::for_each_node(expanded, [&](const ir::Expr&) { ++nodes; });
+        const int64_t nodes = dsl::count_operations(expanded);
         if (nodes <= ir::limits::expression_nodes) return expanded;
         throw Refusal(fmt::format("{} would grow to {} operations, past the limit of {}; use compute_at",
                                   edit.plan().stages[reader].name, nodes, ir::limits::expression_nodes));
@@ -184,7 +181,7 @@ void Schedule::reverse_compute_at(const Tensor& tensor, const Loop& at) {
   Edit::apply(state_, "reverse_compute_at", {tensor}, {at}, [&](Edit& edit) {
     const auto [producer, position] = dsl::find_loop(edit.state(), at);
     for (const ir::PlannedLoop& loop : std::span(edit.schedule(producer).loops).first(position + 1)) {
-      if (loop.axis_kind != ir::AxisKind::reduction) continue;
+      if (!ir::is_reduction(loop)) continue;
       throw Refusal(fmt::format("{} is not finished inside the reduction {}; choose a loop outside it",
                                 edit.plan().stages[producer].name, loop.name));
     }
@@ -200,7 +197,7 @@ void Schedule::reverse_compute_inline(const Tensor& tensor) {
     for (size_t producer = consumer; producer-- > 0;) {
       if (match_axes(stages[consumer], stages[producer]))
         return merge_into_producer(edit, consumer, producer);
-      if (!chosen && reads_from(stages[consumer], stages[producer])) chosen = producer;
+      if (!chosen && ir::reads(stages[consumer], stages[producer])) chosen = producer;
     }
     if (!chosen) throw Refusal(fmt::format("{} reads no compute that it could join", tensor.name()));
     merge_into_producer(edit, consumer, *chosen);  // refuses, and says why

@@ -1,8 +1,10 @@
 #include "dsl/staging.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include "dsl/prints.h"
 #include "ir/nest/bounds.h"
 #include "ir/visit.h"
 
@@ -11,6 +13,21 @@ namespace {
 
 using namespace ir;
 using ir::Expr;
+
+bool is_reduce_node(const Expr& e) { return e->op == Op::Reduce; }
+
+bool is_unbounded_reduction(const Expr& e) {
+  return is_reduce_node(e) && !std::ranges::all_of(reduction_of(e).extents, [](const Expr& extent) {
+           return largest_extent(extent).has_value();
+         });
+}
+
+/// A stage's loop takes its extent from a bound or from a plain formula. Only a serial one runs code for it.
+bool must_run_serially(const Expr& reduction) {
+  return std::ranges::any_of(reduction_of(reduction).extents, [](const Expr& extent) {
+    return !largest_extent(extent) && (has_prints(extent) || has_node(extent, is_reduce_node));
+  });
+}
 
 void collect_outermost_reductions(const Expr& e, ExprSet& seen, Exprs& found) {
   if (!seen.insert(e).second) return;
@@ -24,6 +41,7 @@ void adopt_reductions(Stage& stage) {
   Exprs reductions;
   ExprSet seen;
   collect_outermost_reductions(value, seen, reductions);
+  std::erase_if(reductions, must_run_serially);
   if (reductions.empty()) return;
 
   // The stage gets axes of its own, since the same reduction may also stand inside one of its terms.
@@ -65,18 +83,6 @@ Stage make_stage(const Buffer& buffer, const Exprs& axes, const Expr& value) {
   return stage;
 }
 
-bool is_unbounded_reduction(const Expr& e) {
-  return e->op == Op::Reduce && !std::ranges::all_of(reduction_of(e).extents, [](const Expr& extent) {
-           return largest_extent(extent).has_value();
-         });
-}
-
-bool has_node(const Expr& e, const std::function<bool(const Expr&)>& is_wanted) {
-  bool found = false;
-  for_each_node(e, [&](const Expr& node) { found = found || is_wanted(node); });
-  return found;
-}
-
 /// Reductions run on both sides of a select. On the side not taken, an extent from data could be anything.
 Expr empty_untaken_reductions(const Expr& value) {
   if (!has_node(value, is_unbounded_reduction)) return value;
@@ -89,9 +95,9 @@ Expr empty_untaken_reductions(const Expr& value) {
     })(side);
   };
   return Rewriter([&](const Expr& e) {
-    const auto is_reduction = [](const Expr& node) { return node->op == Op::Reduce; };
-    if (e->op != Op::Select || has_node(e->args[0], is_reduction)) return e;
-    return select(e->args[0], only_where(e->args[0], e->args[1]), only_where(!e->args[0], e->args[2]));
+    if (e->op != Op::Select || has_node(e->args[0], is_reduce_node)) return e;
+    const Expr taken = without_prints(e->args[0]);
+    return select(e->args[0], only_where(taken, e->args[1]), only_where(!taken, e->args[2]));
   })(value);
 }
 
@@ -152,7 +158,7 @@ class Hoister {
 std::vector<Stage> stages_of(const Buffer& compute) {
   const Definition& definition = *compute->definition;
   bool reads_other_threads = false;
-  Expr value = empty_untaken_reductions(definition.value);
+  Expr value = empty_untaken_reductions(guard_prints(definition.value));
   if (definition.self) {
     value = Rewriter([&](const Expr& e) {
       if (e->buffer != definition.self) return e;

@@ -9,6 +9,7 @@
 #include "ir/affine.h"
 #include "ir/error.h"
 #include "ir/nest/bounds.h"
+#include "ir/nest/queries.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
@@ -104,7 +105,7 @@ void check_is_given(const ir::Plan& plan, const ir::Expr& e, const std::string& 
   ir::for_each_node(e, [&](const ir::Expr& node) {
     const bool is_input = node->buffer && !node->buffer->definition && node->buffer != self;
     const bool is_scalar = node->op == ir::Op::Var && !ir::is_index(node);
-    if ((is_input && std::ranges::count(plan.bindings, node->buffer, &ir::Binding::buffer) == 0) ||
+    if ((is_input && !ir::is_argument(plan, node->buffer)) ||
         (is_scalar && std::ranges::count(plan.bindings, node, &ir::Binding::scalar) == 0)) {
       throw DefinitionError(fmt::format("{} reads {}, which is missing from the kernel's arguments", user,
                                         is_input ? node->buffer->name : node->var->name));
@@ -129,8 +130,7 @@ void add_compute(ScheduleState& state, const ir::Buffer& compute) {
   for (ir::Stage& stage : stages_of(compute)) {
     state.add_loops(stage);
     const ir::Buffer& result = stage.results[0].buffer;
-    if (std::ranges::count(plan.bindings, result, &ir::Binding::buffer) == 0)
-      state.tensors.push_back({Tensor(result)});
+    if (!ir::is_argument(plan, result)) state.tensors.push_back({Tensor(result)});
     plan.stages.push_back(std::move(stage));
   }
 }
@@ -161,8 +161,8 @@ void ScheduleState::add_loops(ir::Stage& stage) {
   for (ir::Axis& axis : stage.axes) {
     const ir::PlannedLoop loop = new_loop(axis.var->var->name, axis.kind);
     axis.loop = loop.id;
-    const bool runs_on_host = stage.launch_per_step && axis.kind == ir::AxisKind::ordered;
-    stage.loops.insert(runs_on_host ? stage.loops.begin() : stage.loops.end(), loop);
+    const bool goes_first = stage.launch_per_step && axis.kind == ir::AxisKind::ordered;
+    stage.loops.insert(goes_first ? stage.loops.begin() : stage.loops.end(), loop);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "dsl/overflow_checks.h"
 #include "dsl/promotion.h"
 #include "dsl/read_checks.h"
+#include "dsl/size_checks.h"
 #include "ir/error.h"
 #include "ir/nest/bounds.h"
 #include "ir/printer.h"
@@ -21,18 +22,17 @@ ir::Exprs checked_shape(const Shape& shape, const std::string& name) {
         fmt::format("{} has {} dimensions, past the limit of {}", name, shape.size(), ir::limits::rank));
   }
   ir::Exprs extents;
-  ir::Interval elements = {1, 1};
   for (const Expr& dimension : shape) {
     const ir::Expr extent = dsl::as_index(dimension, "a dimension of " + name);
     if (!ir::only_of_sizes(extent) || extent->range.high < 0) {
       throw DefinitionError(
-          fmt::format("a dimension of {} is {}; it must be a number from 0 up, or made of size_vars", name,
-                      dsl::brief(extent)));
+          fmt::format("a dimension of {} is {}; it must be a number from 0 up, or made of size_vars by "
+                      "integer arithmetic without casts",
+                      name, ir::brief(extent)));
     }
-    elements = elements * ir::Interval{1, std::max<int64_t>(extent->range.low, 1)};
     extents.push_back(extent);
   }
-  if (elements.high > ir::limits::extent) {
+  if (ir::has_too_many_elements(extents)) {
     throw DefinitionError(fmt::format("{} has shape {}, past the limit of {} elements", name,
                                       ir::to_string(extents), ir::limits::extent));
   }
@@ -48,7 +48,7 @@ ir::Definition start_definition(const ir::Exprs& shape, const std::vector<std::s
     if (shape[d]->range.low >= 0) continue;
     definition.requirements.emplace_back(
         ir::le(0, shape[d]),
-        fmt::format("dimension {} of {}, {}, must not be negative", d, tensor, dsl::brief(shape[d])));
+        fmt::format("dimension {} of {}, {}, must not be negative", d, tensor, ir::brief(shape[d])));
   }
   return definition;
 }
@@ -57,28 +57,8 @@ Indices indices_of(const ir::Definition& definition) {
   return Indices(definition.axes.begin(), definition.axes.end());
 }
 
-void check_size(const std::string& name, ir::Definition& definition) {
-  int64_t nodes = 0;
-  ir::for_each_node(definition.value, [&](const ir::Expr& e) {
-    ++nodes;
-    if (e->buffer && e->buffer->definition)
-      definition.depth = std::max(definition.depth, e->buffer->definition->depth);
-  });
-  definition.depth += definition.value->depth + 1;
-  if (nodes > ir::limits::expression_nodes) {
-    throw DefinitionError(
-        fmt::format("{} has {} operations, past the limit of {}", name, nodes, ir::limits::expression_nodes));
-  }
-  if (definition.depth > ir::limits::graph_depth) {
-    throw DefinitionError(
-        fmt::format("the computes that lead to {} are nested more than {} operations deep; use a "
-                    "recurrence, or several kernels",
-                    name, ir::limits::graph_depth));
-  }
-}
-
 Tensor finish_definition(const ir::Exprs& shape, const std::string& name, ir::Definition definition) {
-  check_size(name, definition);
+  dsl::check_size(name, definition);
   for (const ir::Expr& var : ir::free_variables(definition.value)) {
     if (!ir::is_index(var) || ir::is_size(var) || std::ranges::count(definition.axes, var) > 0) continue;
     throw DefinitionError(

@@ -96,6 +96,7 @@ Trace Trace::load(const std::filesystem::path& path) {
   if (size > largest_file)
     throw Error(fmt::format("cannot read {}: a trace has at most {} bytes", path.string(), largest_file));
   std::ifstream file(path, std::ios::binary);
+  if (!file) throw Error(fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));
   return parse({std::istreambuf_iterator<char>(file), {}}, path.string());
 }
 

@@ -16,13 +16,12 @@ std::string_view name_of(Space space);
 
 namespace ir {
 
-/// Where each element of a buffer lies, as index expressions of its coordinates. Strides, padding, swizzles,
-/// rings and the spreading of a tile over the registers of several threads are all such maps.
+/// Where each element of a buffer lies, as index expressions of its coordinates. Strides, padding and
+/// swizzles are all such maps.
 struct Layout {
   Exprs coordinates;  // a variable for each dimension
   Expr offset;        // in elements, or the register's number
   Expr size;          // elements from offset 0 to the end
-  Expr owner;         // if defined, the one thread of its scope that holds the element
 
   [[nodiscard]] Expr offset_of(std::span<const Expr> indices) const;
 

@@ -1,27 +1,18 @@
-#include <algorithm>
 #include <array>
 
 #include "ir/stmt.h"
 
 namespace lanewise {
-namespace {
-
-constexpr auto dtype_names = std::to_array<std::string_view>(
-    {"f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool", "index"});
-
-}  // namespace
 
 int size_of(DType type) {
   constexpr std::array sizes = {2, 2, 4, 8, 1, 2, 4, 8, 1, 2, 4, 8, 1, 8};
   return sizes[static_cast<size_t>(type)];
 }
 
-std::string_view name_of(DType type) { return dtype_names[static_cast<size_t>(type)]; }
-
-std::optional<DType> dtype_named(std::string_view name) {
-  const auto* found = std::ranges::find(dtype_names, name);
-  if (found == dtype_names.end()) return std::nullopt;
-  return static_cast<DType>(found - dtype_names.begin());
+std::string_view name_of(DType type) {
+  constexpr auto names = std::to_array<std::string_view>(
+      {"f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool", "index"});
+  return names[static_cast<size_t>(type)];
 }
 
 std::string_view name_of(Space space) {

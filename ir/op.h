@@ -5,8 +5,8 @@
 
 namespace lanewise::ir {
 
-/// Every operation is total and free of effects, so both sides of a Select may be evaluated.
-/// Operands have the node's own type unless a comment says otherwise.
+/// Every operation that survives lowering is total and free of effects, so both sides of a Select may be
+/// evaluated. Operands have the node's own type unless a comment says otherwise.
 enum class Op : uint8_t {
   Const,   // scalar; `value`
   Var,     // `var`
@@ -60,7 +60,7 @@ enum class Op : uint8_t {
   // Lowering removes these.
   Table,   // index: args[1 + args[0]]
   Reduce,  // result `value.integer` of `reducer`; see reducer.h
-  Print,   // args[0]; prints `text` and args[2...] where args[1] holds
+  Print,   // args[0]; prints `text`, args[2...] and itself where args[1] holds
 };
 
 constexpr bool is_binary(Op op) { return op >= Op::Add && op <= Op::Ne; }

@@ -9,6 +9,8 @@
 namespace lanewise::ir {
 
 std::string to_string(const Expr& e);
+/// The start of that text, for messages.
+std::string brief(const Expr& e);
 /// Marks the loops over `marked`, if it is defined.
 std::string to_string(const Stmt& s, const Expr& marked = {});
 std::string to_string(const Program& program);

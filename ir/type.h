@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
 
 namespace lanewise {
@@ -24,7 +23,6 @@ constexpr bool is_integer(DType type) { return is_signed(type) || is_unsigned(ty
 /// Bytes in memory. A bool is one byte, and any value but 0 reads as true.
 int size_of(DType type);
 std::string_view name_of(DType type);
-std::optional<DType> dtype_named(std::string_view name);
 
 namespace ir {
 

@@ -143,6 +143,15 @@ void for_each_node(const Stmt& s, const Visit& visit) {
   walk(s, seen, [](const Expr&) { return true; }, visit);
 }
 
+bool has_node(const Expr& e, const std::function<bool(const Expr&)>& is_wanted) {
+  bool found = false;
+  Seen seen;
+  walk(
+      e, seen, [&](const Expr&) { return !found; },
+      [&](const Expr& node) { found = found || is_wanted(node); });
+  return found;
+}
+
 void for_each_stmt(const Stmt& s, const std::function<void(const Stmt&)>& visit) {
   visit(s);
   for (const Stmt& child : children_of(s)) for_each_stmt(child, visit);

@@ -10,6 +10,7 @@ namespace lanewise::ir {
 /// Calls `visit` on each distinct node, operands first.
 void for_each_node(const Expr& e, const std::function<void(const Expr&)>& visit);
 void for_each_node(const Stmt& s, const std::function<void(const Expr&)>& visit);
+bool has_node(const Expr& e, const std::function<bool(const Expr&)>& is_wanted);
 /// Calls `visit` on `s` and on every statement in it, in program order.
 void for_each_stmt(const Stmt& s, const std::function<void(const Stmt&)>& visit);
 /// The expressions that `s` itself evaluates, and the statements directly in it.

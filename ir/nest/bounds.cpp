@@ -10,12 +10,25 @@
 namespace lanewise::ir {
 namespace {
 
+bool is_beyond_a_call(const Expr& e) {
+  if (e->op == Op::Var) return !is_size(e);
+  const bool is_exact = is_index(e) || e->dtype() == i64 || e->dtype() == bool_;
+  return !is_exact || e->op == Op::Shl || e->op == Op::Shr || e->op == Op::Print;
+}
+
+/// Says of any node whether it varies by itself, whatever its operands do.
+using NodeVaries = std::function<bool(const Expr&)>;
+
+NodeVaries only_variables(const Varies& varies) {
+  return [&varies](const Expr& e) { return e->op == Op::Var && varies(e); };
+}
+
 /// Works out a fact for each node of a graph once.
 template <class Fact>
 class Analysis {
  public:
   using Rule = Fact (*)(const Expr&, Analysis&);
-  Analysis(const Varies& varies, Rule rule) : varies_(varies), rule_(rule) {}
+  Analysis(NodeVaries varies, Rule rule) : varies_(std::move(varies)), rule_(rule) {}
 
   Fact operator()(const Expr& e) {
     if (const auto found = facts_.find(e); found != facts_.end()) return found->second;
@@ -24,22 +37,27 @@ class Analysis {
   }
 
   bool fixed(const Expr& e) {
-    if (e->reads_memory || e->op == Op::Reduce) return false;
-    if (e->op == Op::Var) return !varies_(e);
+    if (e->reads_memory || e->op == Op::Reduce || varies_(e)) return false;
+    if (e->args.empty()) return true;
     if (const auto found = fixed_.find(e); found != fixed_.end()) return found->second;
     const bool result = std::ranges::all_of(e->args, [this](const Expr& arg) { return fixed(arg); });
     return fixed_[e] = result;
   }
 
  private:
-  const Varies& varies_;
+  NodeVaries varies_;
   Rule rule_;
   std::unordered_map<Expr, Fact> facts_;
   std::unordered_map<Expr, bool> fixed_;
 };
 
 Expr both(Op op, const Expr& a, const Expr& b) {
-  return a.defined() && b.defined() ? binary(op, a, b) : Expr();
+  if (!a.defined() || !b.defined()) return {};
+  // Two constants would fold by wrapping, into a bound that does not hold.
+  const bool wraps = a->op == Op::Const && b->op == Op::Const &&
+                     ((op == Op::Mul && !(a->range * b->range).bounded()) ||
+                      (op == Op::Add && !(a->range + b->range).bounded()));
+  return wraps ? Expr() : binary(op, a, b);
 }
 
 Expr either(Op op, const Expr& a, const Expr& b) {
@@ -142,30 +160,40 @@ MaybeWindow window_rule(const Expr& e, Analysis<MaybeWindow>& of) {
   return window && window->extent <= extent ? window : Window{e->range.low, extent};
 }
 
-bool is_not_size(const Expr& var) { return !is_size(var); }
-
 }  // namespace
 
 bool is_size(const Expr& var) { return is_index(var) && !var->var->extent.defined(); }
 
 bool depends_on(const Expr& e, const Varies& varies) {
-  return !Analysis<Bounds>(varies, bounds_rule).fixed(e);
+  return !Analysis<Bounds>(only_variables(varies), bounds_rule).fixed(e);
 }
 
-bool only_of_sizes(const Expr& e) { return !depends_on(e, is_not_size); }
+bool only_of_sizes(const Expr& e) { return Analysis<Bounds>(is_beyond_a_call, bounds_rule).fixed(e); }
 
 Bounds bounds_of(const Expr& index, const Varies& varies) {
-  return Analysis<Bounds>(varies, bounds_rule)(index);
+  return Analysis<Bounds>(only_variables(varies), bounds_rule)(index);
 }
+
+Bounds bounds_in_sizes(const Expr& index) { return Analysis<Bounds>(is_beyond_a_call, bounds_rule)(index); }
 
 std::optional<Expr> largest_extent(const Expr& extent) {
   if (only_of_sizes(extent)) return extent;
-  const Expr high = bounds_of(extent, is_not_size).high;
+  const Expr high = bounds_in_sizes(extent).high;
   return high.defined() ? std::optional(maximum(high, 0)) : std::nullopt;
 }
 
+Expr extent_limit(const Expr& extent) {
+  return largest_extent(extent).value_or(std::min(extent->range.high, limits::extent));
+}
+
+bool has_too_many_elements(std::span<const Expr> shape) {
+  Interval elements = {1, 1};
+  for (const Expr& extent : shape) elements = elements * Interval{1, std::max<int64_t>(extent->range.low, 1)};
+  return elements.high > limits::extent;
+}
+
 std::optional<Window> window_of(const Expr& index, const Varies& varies) {
-  return Analysis<MaybeWindow>(varies, window_rule)(index);
+  return Analysis<MaybeWindow>(only_variables(varies), window_rule)(index);
 }
 
 Interval distance(const Expr& from, const Expr& to) {

@@ -13,6 +13,7 @@ using Varies = std::function<bool(const Expr& var)>;
 /// Loop variables have an extent; sizes and strides have none.
 bool is_size(const Expr& var);
 bool depends_on(const Expr& e, const Varies& varies);
+/// Whether a call can work it out: by arithmetic on the sizes in 64-bit integers, without shifts.
 bool only_of_sizes(const Expr& e);
 
 /// Inclusive, and in terms of what does not vary. An end that is unknown is undefined.
@@ -20,8 +21,14 @@ struct Bounds {
   Expr low, high;
 };
 Bounds bounds_of(const Expr& index, const Varies& varies);
+/// Each end that is defined is only_of_sizes.
+Bounds bounds_in_sizes(const Expr& index);
 /// The most that an extent can be, in terms of sizes.
 std::optional<Expr> largest_extent(const Expr& extent);
+/// The same, or else the most that its type and the limits allow.
+Expr extent_limit(const Expr& extent);
+/// Whether a shape is past the limit of elements, whatever the sizes are.
+bool has_too_many_elements(std::span<const Expr> shape);
 
 /// An index lies in [base, base + extent).
 struct Window {

@@ -25,11 +25,7 @@ struct Destination {
 /// stage_nest.cpp: the loops and statements of one stage.
 Stmt build_stage(NestBuilder& builder, const Stage& stage, const Destination& destination);
 
-/// tiles.cpp: the loop itself, with the tiles that are attached to it filled ahead of `body`.
+/// attach.cpp: the loop itself, with the tiles that are attached to it filled ahead of `body`.
 Stmt build_loop(NestBuilder& builder, const LoopInstance& loop, const Expr& extent, const Stmt& body);
-
-/// tiles.cpp: `body`, with its accesses to `tensor` sent to a tile. Also gives the tile's region.
-std::pair<Stmt, Destination> gather_in_tile(NestBuilder& builder, const Buffer& tensor, Space space,
-                                            const Stmt& body, std::optional<size_t> whole_dimension = {});
 
 }  // namespace lanewise::ir

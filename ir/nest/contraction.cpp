@@ -51,7 +51,7 @@ Scope claim_waves(NestBuilder& builder, const Stage& stage, std::span<const Loop
     if (loop.axis == lane || loop.axis == thread_x)
       refuse(fmt::format("cannot be bound to {}: the lanes of a wave work together; bind it to warp",
                          name_of(loop.axis)));
-    if (loop.axis_kind == AxisKind::reduction) refuse("cannot reduce across threads; use rfactor");
+    if (is_reduction(loop)) refuse("cannot reduce across threads; use rfactor");
     binds_warps |= loop.axis == warp;
     binds_warpgroups |= loop.axis == warpgroup;
   }
@@ -130,15 +130,15 @@ void Contraction::sort_loops(const Exprs& place) {
   bool has_depth = false;
   for (const LoopInstance& loop : loops_) {
     const Expr& extent = loop.var->var->extent;
-    const bool is_reduction = loop.planned.axis_kind == AxisKind::reduction;
-    has_depth |= is_reduction;
+    const bool reduces = is_reduction(loop.planned);
+    has_depth |= reduces;
     if (extent == Expr(0))
       refuse(fmt::format("{} has no iterations; split it, and use the inner part", loop.planned.name));
     if (extent == Expr(1)) continue;
     const bool in_a = uses(mma_.a[0], loop.var), in_b = uses(mma_.b[0], loop.var);
-    if (!is_reduction && in_a && in_b)
+    if (!reduces && in_a && in_b)
       refuse(fmt::format("both factors change with {}; move it outside", loop.planned.name));
-    (is_reduction ? depth : in_b ? columns : rows).push_back(loop.var);
+    (reduces ? depth : in_b ? columns : rows).push_back(loop.var);
   }
   if (!has_depth) refuse("none of those loops is a reduction; move one inside");
   if (!place.empty() && uses_any(place.back(), rows) && !uses_any(place.back(), columns)) {

@@ -35,9 +35,7 @@ class Iterator {
     for (size_t n = 0; n < stage_.axes.size(); ++n) {
       const Axis& axis = stage_.axes[n];
       const Expr exact = n < extents.size() ? extents[n] : axis.extent;
-      const std::optional<Expr> largest = largest_extent(exact);
-      const Expr extent = largest.value_or(std::min(exact->range.high, limits::extent));
-      ranges_[axis.loop] = {extent, exact, largest.has_value(), axis.kind};
+      ranges_[axis.loop] = {extent_limit(exact), exact, largest_extent(exact).has_value(), axis.kind};
     }
     for (const auto& rewrite : stage_.rewrites) std::visit([this](const auto& step) { size(step); }, rewrite);
     for (const PlannedLoop& loop : stage_.loops) ranges_[loop.id].value = value_of(loop, ranges_[loop.id]);
@@ -105,9 +103,7 @@ class Iterator {
     for (const LoopId part : fuse.parts) {
       if (!ranges_[part].is_bounded)
         throw Refusal("a loop whose extent depends on data cannot be fused", part);
-      if (extent->op == Op::Const &&
-          !(extent->range * Interval{0, std::max<int64_t>(ranges_[part].extent->range.low, 0)})
-               .within(0, limits::extent)) {
+      if (has_too_many_elements(Exprs{extent, ranges_[part].extent})) {
         throw Refusal(fmt::format("a loop may have at most {} iterations", limits::extent), part);
       }
       extent = extent * ranges_[part].padded();

@@ -100,22 +100,4 @@ Nest build_nest(const PlanIndex& plan, const Stage& root, int wave_size) {
   return std::move(nest);
 }
 
-std::string to_string(const Plan& plan, std::optional<LoopId> marked) {
-  constexpr int shown_wave_size = 32;
-  const PlanIndex index(plan);
-  const Stage* owner = marked ? index.owner(*marked) : nullptr;
-  std::string text;
-  for (const Stage& stage : plan.stages) {
-    if (stage.attachment || (owner != nullptr && &index.root_of(*owner) != &stage)) continue;
-    text += text.empty() ? "" : "\n";
-    try {
-      Nest nest = build_nest(index, stage, shown_wave_size);
-      text += to_string(nest.body, owner != nullptr ? nest.variables[*marked] : Expr());
-    } catch (const Refusal& refusal) {
-      text += fmt::format("# {} cannot be built: {}\n", stage.name, refusal.what());
-    }
-  }
-  return text;
-}
-
 }  // namespace lanewise::ir

@@ -37,7 +37,8 @@ struct Nest {
 /// The launch of `root`, with all that is attached in it. Throws Refusal.
 Nest build_nest(const PlanIndex& plan, const Stage& root, int wave_size);
 
-/// Every launch of a plan as text. If `marked` is given, only the launch of that loop, with the loop marked.
+/// Every launch of a plan as text, with the guard of each read that may leave its tensor.
+/// If `marked` is given, only the launch of that loop, with the loop marked.
 std::string to_string(const Plan& plan, std::optional<LoopId> marked = {});
 
 }  // namespace lanewise::ir

@@ -33,6 +33,11 @@ bool reads(const Stage& stage, const Buffer& buffer) {
   return std::ranges::any_of(loads_in(stage), [&](const Expr& read) { return read->buffer == buffer; });
 }
 
+bool reads(const Stage& reader, const Stage& producer) {
+  return std::ranges::any_of(loads_in(reader),
+                             [&](const Expr& read) { return produces(producer, read->buffer); });
+}
+
 size_t rank_of(const Stage& stage) {
   return stage.axes.size() - std::ranges::count(stage.axes, AxisKind::reduction, &Axis::kind);
 }
@@ -50,9 +55,7 @@ std::optional<size_t> ordered_axis(const Stage& stage) {
 
 bool is_elementwise(const Stage& stage) {
   if (stage.reducer || stage.results.size() != 1 || ordered_axis(stage)) return false;
-  bool plain = true;
-  for_each_node(stage.results[0].value, [&](const Expr& e) { plain = plain && e->op != Op::Reduce; });
-  return plain;
+  return !has_node(stage.results[0].value, [](const Expr& e) { return e->op == Op::Reduce; });
 }
 
 Expr element_of(const Stage& stage, std::span<const Expr> indices) {
@@ -79,11 +82,21 @@ std::vector<std::variant<Split, Fuse>> rewrites_of(const Stage& stage, AxisKind 
   return found;
 }
 
+bool runs_on_host(const Stage& stage, LoopId loop) {
+  return stage.launch_per_step && stage.axes[*ordered_axis(stage)].loop == loop;
+}
+
+bool is_reduction(const PlannedLoop& loop) { return loop.axis_kind == AxisKind::reduction; }
+
 bool is_thread_bound(const PlannedLoop& loop) {
   return loop.kind == LoopKind::bound && !is_block_axis(loop.axis);
 }
 
 size_t dimension_of(ThreadAxis axis) { return static_cast<size_t>(axis) % 3; }
+
+bool is_argument(const Plan& plan, const Buffer& buffer) {
+  return std::ranges::count(plan.bindings, buffer, &Binding::buffer) > 0;
+}
 
 PlanIndex::PlanIndex(const Plan& plan) : plan_(plan) {
   for (const Stage& stage : plan.stages) {
@@ -129,10 +142,6 @@ const Stage& PlanIndex::root_of(const Stage& stage) const {
     root = owner(root->attachment->at);
   }
   return *root;
-}
-
-bool PlanIndex::is_argument(const Buffer& buffer) const {
-  return std::ranges::count(plan_.bindings, buffer, &Binding::buffer) > 0;
 }
 
 bool PlanIndex::only_pads_an_input(const Expr& e) const {

@@ -21,6 +21,7 @@ Stage map_expressions(Stage stage, const std::function<Expr(const Expr&)>& chang
 Exprs loads_in(const Stage& stage);
 bool produces(const Stage& stage, const Buffer& buffer);
 bool reads(const Stage& stage, const Buffer& buffer);
+bool reads(const Stage& reader, const Stage& producer);
 /// The number of axes that are not a reduction's.
 size_t rank_of(const Stage& stage);
 Exprs spatial_variables(const Stage& stage);
@@ -33,9 +34,14 @@ Expr element_of(const Stage& stage, std::span<const Expr> indices);
 /// The splits and fusions of the axes that are of `kind`, or of those that are not.
 std::vector<std::variant<Split, Fuse>> rewrites_of(const Stage& stage, AxisKind kind, bool matching);
 
+/// Whether each trip of the loop is a launch of its own.
+bool runs_on_host(const Stage& stage, LoopId loop);
+bool is_reduction(const PlannedLoop& loop);
 bool is_thread_bound(const PlannedLoop& loop);
 /// 0, 1 or 2: the dimension of the grid or the block that carries an axis.
 size_t dimension_of(ThreadAxis axis);
+
+bool is_argument(const Plan& plan, const Buffer& buffer);
 
 /// Look-ups in a plan that must not change meanwhile.
 class PlanIndex {
@@ -49,7 +55,6 @@ class PlanIndex {
   [[nodiscard]] const Stage* owner(LoopId loop) const;
   /// The stage whose launch runs `stage`.
   [[nodiscard]] const Stage& root_of(const Stage& stage) const;
-  [[nodiscard]] bool is_argument(const Buffer& buffer) const;
 
   /// True of select(inside, input[...], 0). A read outside an input gives zero anyway, from a cache too.
   [[nodiscard]] bool only_pads_an_input(const Expr& e) const;

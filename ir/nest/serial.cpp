@@ -59,8 +59,7 @@ class Extractor {
           limits::unrolled_statements));
     }
     const Stmt before = Extractor(is_real_, loop_count_).run(extent);
-    const Expr largest = largest_extent(extent[0]).value_or(std::min(extent[0]->range.high, limits::extent));
-    const Expr var = loop_variable(reduction.axes[axis]->var->name, largest);
+    const Expr var = loop_variable(reduction.axes[axis]->var->name, extent_limit(extent[0]));
     const Substitution renamed = {{reduction.axes[axis], var}};
     reduction.values = substitute(reduction.values, renamed);
     reduction.extents = substitute(reduction.extents, renamed);

@@ -65,6 +65,22 @@ TEST(Reads, AShapeThatWouldBeNegativeIsRefusedAtTheCall) {
   expect_error<CallError>([&] { build(s, "host")(a, total); }, {"dimension 0 of D", "must not be negative"});
 }
 
+TEST(Sizes, ThatWentThroughAnotherTypeCountAsData) {
+  const Expr n = size_var("n");
+  const Tensor A = placeholder({n}, f32, "A");
+  const CheckOptions counting = {.sizes = {{"n", 9}}, .inputs = {{"A", counting_from(1)}}};
+  for (const Expr& four : {cast(n * 0.5, i32), cast(n, i32) - 5, n >> (n % 2)}) {
+    expect_error<DefinitionError>([&] { placeholder({four}, f32, "X"); },
+                                  {"a dimension of X", "integer arithmetic"});
+    expect_error<DefinitionError>([&] { compute({}, [&] { return A(four); }, "B"); },
+                                  {"B reads A[", "clamp()"});
+    const Tensor middle = compute({}, [&] { return select(n > 0, A(clamp(four, 0, n - 1)), 0); });
+    expect_values(Schedule({A, middle}), all(5), counting);
+    const ReduceAxis k = reduce_axis(minimum(four, n), "k");
+    expect_values(Schedule({A, compute({}, [&] { return sum(A(k), k); })}), all(10), counting);
+  }
+}
+
 TEST(Gathers, NeedClampOrSelect) {
   const Tensor T = placeholder({10}, f32, "T"), I = placeholder({4}, i32, "I");
   const auto refused = [](const Function& element) {
@@ -76,6 +92,15 @@ TEST(Gathers, NeedClampOrSelect) {
   refused([&](const Expr& i) { return T(minimum(abs(I(i)), 9)); });  // the lowest i32 is its own abs
   refused([&](const Expr& i) { return select(I(i) >= 0 && I(i) + 1 < 10, T(I(i)), 0); });  // the sum may wrap
   expect_error<DefinitionError>([&] { T(T(0)); }, {"an index of T must be an integer"});
+}
+
+TEST(Gathers, AProductOfAxesFromDataHasNoBound) {
+  const Tensor T = placeholder({10}, f32, "T"), L = placeholder({2}, i64, "L");
+  const ReduceAxis y = reduce_axis(L(0), "y"), x = reduce_axis(L(1), "x");
+  expect_error<DefinitionError>([&] { compute({}, [&] { return sum(T(y * x), {y, x}); }, "S"); },
+                                {"S reads T[", "clamp()"});
+  const Tensor S = compute({}, [&] { return sum(T(y * x % 10), {y, x}); }, "S");
+  expect_values(Schedule({T, L, S}), all(18), {.inputs = {{"T", counting_from(0)}, {"L", listed({3, 4})}}});
 }
 
 TEST(Gathers, TakeAnyIntegerTypeAndAnyValue) {

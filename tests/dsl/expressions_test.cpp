@@ -67,6 +67,8 @@ TEST(Literals, ThatDoNotFitAreRefusedButStillCompare) {
   expect_error<DefinitionError>([] { return some(u8) + 300; }, {"300 does not fit u8", "cast"});
   expect_error<DefinitionError>([] { return some(u32) * -1; }, {"-1 does not fit u32"});
   expect_map(u8, [](const Expr& x) { return x < 300 && x > -1; }, {0, 44, 255}, {1, 1, 1});
+  expect_map(u64, [](const Expr& x) { return x > -1 && x != -1 && !(x <= -1); }, {0, 0x1p63}, {1, 1});
+  expect_map(i64, [](const Expr& x) { return x < UINT64_MAX && !(UINT64_MAX == x); }, {-1, 5}, {1, 1});
 }
 
 TEST(Conditions, HaveNoTruthValueUntilTheKernelRuns) {
@@ -153,6 +155,22 @@ TEST(Arithmetic, AFloatRemainderIsExactAndHasTheDivisorsSign) {
   expect_map(f32, [](const Expr& x) { return x % 0.1; }, {1, 7, 1e10},
              {std::fmod(1.0F, 0.1F), std::fmod(7.0F, 0.1F), not_a_number});
   expect_map(f32, [](const Expr& x) { return x % -2; }, {5.5, -0.5, 4}, {-0.5, -0.5, 0});
+  expect_map(f32, [](const Expr& x) { return x % inf; }, {5.5, -1}, {5.5, inf});
+}
+
+TEST(Arithmetic, AFloatQuotientAgreesWithItsRemainder) {
+  expect_map(f32, [](const Expr& x) { return floor_divide(x, 0.1); }, {1, 7, -1, inf}, {9, 69, -10, inf});
+  expect_map(f32, [](const Expr& x) { return floor_divide(x, -3); }, {6, 7, 0x1p-60, -2}, {-2, -3, -1, 0});
+  expect_map(f32, [](const Expr& x) { return floor_divide(x, inf); }, {2, -2}, {0, -1});
+}
+
+TEST(Arithmetic, AnIndexThatAlwaysOverflowsIsRefused) {
+  const auto multiples = [](const Expr& i) {
+    Expr total = 0;
+    for (int n = 0; n < 40; ++n) total = total + i * (1 << 28) * (1 << 28);
+    return total / 3;
+  };
+  expect_error<DefinitionError>([&] { compute({8}, multiples); }, {"overflows 64 bits", "cast it to i64"});
 }
 
 TEST(Arithmetic, RoundingAndConversion) {
@@ -168,7 +186,6 @@ TEST(Arithmetic, RoundingAndConversion) {
 TEST(Arithmetic, NanIsNeverFoldedAway) {
   const double nan = not_a_number;
   expect_map(f32, [](const Expr& x) { return x * 0; }, {inf, nan, 1}, {nan, nan, 0});
-  // NOLINTNEXTLINE(misc-redundant-expression)
   // NOLINTNEXTLINE(misc-redundant-expression): it must not fold to 0
   expect_map(f32, [](const Expr& x) { return x - x; }, {inf, 1}, {nan, 0});
   expect_map(f32, [](const Expr& x) { return !(x < 1); }, {nan, 0}, {1, 0});

@@ -84,6 +84,8 @@ TEST_F(Limits, OfRankAndExtent) {
   expect_error<DefinitionError>([] { placeholder({1 << 30, 1 << 30}, f32, "X"); },
                                 {"X has shape", "past the limit"});
   expect_error<DefinitionError>([] { placeholder({int64_t{1} << 60}, f32, "X"); }, {"past the limit"});
+  expect_error<DefinitionError>([] { reduce_axis(cast(int64_t{1} << 60, i64), "r"); },
+                                {"extent of r", "past the limit"});
   const Tensor A = placeholder(Shape(8, 2), i8, "A");
   const ReduceAxis k = reduce_axis(2, "k");
   const Tensor B = compute_indexed(A.shape(), [&](const Indices& at) { return sum(A.at(at) + k, k); }, "B");
@@ -113,6 +115,34 @@ TEST_F(Limits, OfAChainOfComputes) {
   };
   expect_error<ScheduleError>(attach_all, {"only 32 deep"});
   expect_values(s, all(40), {.runners = interpreters(), .inputs = {{"A", all(0)}}});
+}
+
+TEST_F(Limits, OfAttachmentsMadeFromTheInsideOut) {
+  const std::vector<Tensor> stages =
+      chain(34, f32, 0, [](const Tensor& x, const Expr& i) { return x(i) + 1; });
+  Schedule s({stages.front(), stages.back()});
+  const auto attach = [&](size_t n) { s.compute_at(stages[n], s.loops(stages[n + 1])[0]); };
+  for (size_t n = 1; n <= 32; ++n) attach(n);
+  expect_refusal(s, [&] { attach(33); }, {"only 32 deep"});
+}
+
+TEST_F(Limits, OfWhatStepsAllocate) {
+  RowReduction row(1 << 30, 4);
+  const Loop long_part = row.s.split(row.k, int64_t{1} << 40)[1];
+  expect_refusal(row.s, [&] { row.s.rfactor(long_part); }, {"partial results", "past the limit"});
+
+  const Shape shape = {size_var("l"), size_var("m"), size_var("n")};
+  const Tensor A = placeholder(shape, f32, "A");
+  const Tensor B = compute_indexed(shape, [&](const Indices& at) { return A.at(at); }, "B");
+  Schedule s({A, B});
+  std::vector<Loop> order;
+  for (const Loop& loop : s.loops(B)) {
+    const auto [outer, inner] = s.split(loop, 1 << 22);
+    order.insert(order.begin(), outer);
+    order.push_back(inner);
+  }
+  s.reorder(order);
+  expect_refusal(s, [&] { s.cache_shared(A, order[2]); }, {"the tile of A", "past the limit"});
 }
 
 TEST_F(Limits, OfLoopsLanesAndWindows) {

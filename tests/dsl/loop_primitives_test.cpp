@@ -1,4 +1,4 @@
-// split, fuse, reorder, unroll, vectorize and bind_thread.
+// split, fuse, reorder, reverse, unroll, vectorize and bind_thread.
 #include "tests/support/examples.h"
 #include "tests/support/values.h"
 
@@ -145,6 +145,28 @@ TEST(Reorder, RefusesLoopsOfTwoStages) {
   const Tensor C = compute({8}, [&](const auto& j) { return map.B(j) * 2; }, "C");
   Schedule s({map.A, C});
   expect_refusal(s, [&] { s.reorder(s.loops(map.B)[0], s.loops(C)[0]); }, {"a loop of B", "a loop of C"});
+}
+
+TEST(Reverse, RunsALoopBackwardsAndRefusesARecurrence) {
+  const Tensor X = placeholder({5, 37}, f32, "X");
+  const ReduceAxis k = reduce_axis(37);
+  const Tensor S = compute({5}, [&](const Expr& i) { return sum(X(i, k), k); }, "S");
+  Schedule s({X, S});
+  const auto [outer, inner] = s.split(s.loops(S)[1], 8);
+  s.reverse(outer);
+  s.cache_local(X, outer);
+  s.pipeline(outer, 2);
+  expect_mentions(s.str(), {"-ko * 8"});
+  expect_correct(s);
+  const Loop reversed = outer;
+  expect_error<ScheduleError>([&] { s.split(reversed, 2); }, {"ko is reversed"});
+
+  const Tensor scan = recurrence(
+      {37}, f32, [&](const Tensor& self, const Expr& i) { return select(i > 0, self(i - 1), 0) + X(0, i); },
+      "scan");
+  Schedule ordered({X, scan});
+  expect_error<ScheduleError>([&] { ordered.reverse(ordered.loops(scan)[0]); },
+                              {"reverse(i)", "needs the ones before it"});
 }
 
 TEST(Marks, NeedAConstantExtent) {

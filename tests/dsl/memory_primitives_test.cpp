@@ -150,6 +150,8 @@ TEST(CacheShared, Refusals) {
   expect_refusal(s, [&] { s.cache_shared(m.A, k, {.order = {0, 0}}); }, {"(0, 0)", "2 dimensions of A"});
   expect_refusal(s, [&] { s.cache_shared(m.A, k, {.layout = padded(-1)}); }, {"padding", "not -1"});
   expect_refusal(s, [&] { s.cache_shared(m.A, k, {.layout = swizzled(3)}); }, {"power of two", "not 3"});
+  expect_refusal(s, [&] { s.cache_shared(m.A, k, {.layout = {SharedLayout::Kind::panels}}); },
+                 {"only tensorize"});
   const auto parts = s.split(k, 4);
   const Tensor copy = s.cache_local(m.A, parts[0]);
   expect_refusal(s, [&] { s.cache_local(m.A, parts[0]); }, {"A_local already holds A"});

@@ -7,7 +7,6 @@
 #include "dsl/recipes.h"
 #include "ir/program.h"
 #include "tests/support/correct.h"
-#include "tests/support/errors.h"
 
 namespace lanewise::testing {
 namespace {
@@ -303,27 +302,6 @@ TEST(RecipeScope, LeavesAScheduledStageAndItsProducersAsWritten) {
   EXPECT_GT(kernel.program().launches[0].threads(), 1);
   EXPECT_EQ(kernel.program().launches[1].threads(), 1);
   expect_correct(s);
-}
-
-TEST(Reverse, RunsALoopBackwardsAndRefusesARecurrence) {
-  const Tensor X = input({5, 37});
-  const ReduceAxis k = reduce_axis(37);
-  const Tensor S = compute({5}, [&](I i) { return sum(X(i, k), k); }, "S");
-  Schedule s({X, S});
-  const auto [outer, inner] = s.split(s.loops(S)[1], 8);
-  s.reverse(outer);
-  s.cache_local(X, outer);
-  s.pipeline(outer, 2);
-  expect_mentions(s.str(), {"-ko * 8"});
-  expect_correct(s);
-  const Loop reversed = outer;
-  expect_error<ScheduleError>([&] { s.split(reversed, 2); }, {"ko is reversed"});
-
-  const Tensor scan = recurrence(
-      {37}, f32, [&](const Tensor& self, I i) { return select(i > 0, self(i - 1), 0) + X(0, i); }, "scan");
-  Schedule ordered({X, scan});
-  expect_error<ScheduleError>([&] { ordered.reverse(ordered.loops(scan)[0]); },
-                              {"reverse(i)", "needs the ones before it"});
 }
 
 }  // namespace

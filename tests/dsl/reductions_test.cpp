@@ -172,6 +172,14 @@ TEST(Reductions, AnExtentMayDependOnData) {
   expect_values(s, sums, options);
 }
 
+TEST(Reductions, SeveralExtentsMayComeFromWideData) {
+  const Expr n = size_var("n");
+  const Tensor L = placeholder({n}, i64, "L");
+  const auto square = [&](const auto& i) { return sum(1, {reduce_axis(L(i), "y"), reduce_axis(L(i), "x")}); };
+  expect_values(Schedule({L, compute({n}, square, "S")}), listed({9, 0, 25}),
+                {.sizes = {{"n", 3}}, .inputs = {{"L", listed({3, -1, 5})}}});
+}
+
 TEST(Reductions, ADataDependentExtentWithABoundTakesAnySchedule) {
   const Tensor L = placeholder({3}, i64, "L"), X = placeholder({3, 6}, f32, "X");
   const auto prefix = [&](const auto& i) {

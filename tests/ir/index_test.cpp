@@ -93,6 +93,12 @@ TEST(Bounds, AndWindowsHoldEveryValue) {
   EXPECT_GT(windowed, seeds * 3 / 4);
 }
 
+TEST(Bounds, NeverWrap) {
+  const Expr i = loop_variable("i", int64_t{1} << 48), j = loop_variable("j", int64_t{1} << 48);
+  EXPECT_FALSE(bounds_in_sizes(i * j).high.defined());
+  EXPECT_FALSE(bounds_in_sizes(i * (1 << 14) + j * (3 << 13)).high.defined());
+}
+
 TEST(Bounds, AWindowIsTightForTiles) {
   const Expr outer = loop_variable("outer", 10), inner = loop_variable("inner", 16);
   const auto window = [&](const Expr& index) {

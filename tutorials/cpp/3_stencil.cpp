@@ -58,7 +58,7 @@ int main() try {
   s.compute_at(across, row, {.slide = true});
   s.unroll(s.loops(across)[2]);
   s.unroll(row);
-  std::cout << s << '\n';  // in a printed nest, a read outside a tensor gives 0
+  std::cout << s << '\n';
 
   std::vector<float> input, expected;
   for (int place = 0; place < height * width; ++place) {

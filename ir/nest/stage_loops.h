@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ir/nest/builder.h"
+
+namespace lanewise::ir {
+
+/// The loops of one stage at its destination: how far they run, and which of their points count.
+struct StageLoops {
+  std::vector<LoopInstance> loops;  // outermost first
+  Exprs extents;                    // for each loop
+  size_t box = 0;                   // the position of the tensorized loop, or else the end
+  Scope scope = Scope::thread;      // of the threads that run that box together
+
+  Substitution axes;  // the stage's, in terms of the loops
+  Exprs slots;        // the point's place in the destination
+
+  Expr is_real = boolean(true);  // the point is neither padding nor a repeat of another
+  Expr stores;                   // and this thread is the one that stores it
+  Exprs term_guards;             // where a term of the reduction counts
+  std::vector<ThreadAxis> reduced_axes;
+
+  [[nodiscard]] bool is_tensorized() const { return box < loops.size(); }
+};
+
+/// Also gives the nest the loops that are bound. Throws Refusal.
+StageLoops lay_out_loops(NestBuilder& builder, const Stage& stage, const Destination& destination);
+
+}  // namespace lanewise::ir
