@@ -52,7 +52,7 @@ void bind_building(py::module_& module) {
           const py::gil_scoped_release unlocked;
           simulate(schedule, call.arguments(), SimulateOptions{.target = name, .print = print_line});
         }
-        return call.result();
+        return call.conclude();
       },
       "schedule"_a, "target"_a = "host",
       "Runs a schedule on host arrays, thread by thread, as `target` would. A race, a divergent barrier or a "

@@ -67,6 +67,8 @@ CallArgument Call::convert(const ArgumentInfo& expected, py::handle object, bool
                        expected.shape);
   });
   if (framework->is_immutable()) array.read_only = !is_new;
+  if (is_output(expected) && !framework->note_write().is_none())
+    write_notes_.emplace_back(framework->note_write(), object);
   if (!first_array_) first_array_ = object;
   if (array.device.kind != DeviceKind::host) join_stream(expected, *framework, object, array.device);
   return array;
@@ -106,7 +108,8 @@ void Call::finish() const {
   if (must_wait_for_) synchronize(*must_wait_for_, stream());
 }
 
-py::object Call::result() const {
+py::object Call::conclude() const {
+  for (const auto& [note_write, array] : write_notes_) note_write(array);
   if (outputs_.empty()) return py::none();
   if (outputs_.size() == 1) return outputs_[0];
   return py::tuple(py::cast(outputs_));

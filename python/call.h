@@ -29,8 +29,9 @@ class Call {
   /// that it promises is to order its earlier work before the default stream's.
   void start() const;
   void finish() const;
-  /// The output that was made, a tuple of several, or None.
-  [[nodiscard]] py::object result() const;
+  /// Call it last, with the GIL. Tells the frameworks that ask what was written, and returns the output that
+  /// was made, a tuple of several, or None.
+  [[nodiscard]] py::object conclude() const;
 
  private:
   CallArgument convert(const ArgumentInfo& expected, py::handle object, bool is_new = false);
@@ -39,6 +40,7 @@ class Call {
 
   std::vector<CallArgument> arguments_;
   std::vector<py::object> owners_, outputs_;
+  std::vector<std::pair<py::handle, py::handle>> write_notes_;  // a framework's note_write, and its array
   py::handle first_array_;
   std::optional<Stream> stream_;
   bool stream_is_given_;

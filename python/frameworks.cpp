@@ -42,6 +42,7 @@ Framework::Framework(py::handle type, py::object adapter)
     : type_(py::reinterpret_borrow<py::object>(type)),
       adapter_(std::move(adapter)),
       empty_(adapter_.attr("empty")),
+      note_write_(adapter_.attr("note_write")),
       is_negated_(adapter_.attr("is_negated")),
       exchange_(exchange_table(adapter_.attr("exchange_table"))),
       is_immutable_(adapter_.attr("is_immutable").cast<bool>()) {}

@@ -34,6 +34,8 @@ class Framework {
   [[nodiscard]] std::optional<void*> current_stream(py::handle array, Device device) const;
   /// A new array beside `like`. The kernel may write it even if the framework's arrays are immutable.
   [[nodiscard]] py::object empty(py::handle like, const Extents& shape, DType dtype) const;
+  /// To call with an array once a launch that writes it is on its stream; None for most frameworks.
+  [[nodiscard]] py::handle note_write() const { return note_write_; }
   [[nodiscard]] bool is_immutable() const { return is_immutable_; }
 
  private:
@@ -42,7 +44,7 @@ class Framework {
 
   py::object type_;
   py::object adapter_;
-  py::object empty_;
+  py::object empty_, note_write_;
   mutable std::map<DType, py::object> own_types_;  // guarded by the GIL
   py::object is_negated_;  // PyTorch may keep a sign beside the data, which its table does not export
   const DLPackExchangeAPI* exchange_ = nullptr;

@@ -42,7 +42,7 @@ PyObject* call_kernel(PyObject* self, PyObject* arguments, PyObject* keywords) {
       kernel->call(call.arguments(), call.stream());
       call.finish();
     }
-    return call.result().release().ptr();
+    return call.conclude().release().ptr();
   } catch (py::error_already_set& error) {
     error.restore();
   } catch (const std::exception&) {

@@ -58,6 +58,7 @@ class Adapter:
 
     exchange_table: object = None
     is_negated: Callable[[Any], bool] | None = None
+    note_write: Callable[[Any], None] | None = None
     is_immutable = False
 
     def export(self, array: Any, writable: bool) -> object:
@@ -152,6 +153,10 @@ def _opencl_index(device: Any) -> int:
 
 
 class _PyOpenCL(Adapter):
+    def __init__(self) -> None:
+        # Work on another queue waits for an array's events, and for nothing else.
+        self.note_write = lambda array: array.add_event(sys.modules["pyopencl"].enqueue_marker(array.queue))
+
     def export(self, array: Any, writable: bool) -> object:
         if array.queue is None:
             raise CallError("it has no queue; pass its with_queue(queue)")

@@ -1,5 +1,6 @@
 """Other libraries' arrays, wherever no GPU is needed."""
 
+import threading
 import weakref
 from collections import UserDict
 
@@ -144,3 +145,16 @@ def test_pyopencl_with_its_own_queue_and_buffers(opencl):
         kernel(a, a.with_queue(cl.CommandQueue(context)))
     with pytest.raises(lw.CallError, match="overlap"):
         kernel(a[:50], a[:50], a[25:75])
+
+
+def test_pyopencl_learns_that_an_output_is_pending(opencl):
+    cl, cl_array = pytest.importorskip("pyopencl"), pytest.importorskip("pyopencl.array")
+    context = cl.create_some_context(interactive=False)
+    queue, other, gate = cl.CommandQueue(context), cl.CommandQueue(context), cl.UserEvent(context)
+    kernel, a = lw.build(add_schedule(), opencl), cl_array.to_device(queue, np.ones(8, np.float32))
+    out = cl_array.to_device(queue, np.zeros(8, np.float32))
+    kernel(a, a)  # so that the call below has nothing to compile
+    cl.enqueue_barrier(queue, wait_for=[gate])
+    kernel(a, a, out)
+    threading.Timer(0.2, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+    assert out.get(queue=other).tolist() == [2] * 8
