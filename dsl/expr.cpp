@@ -9,7 +9,6 @@
 #include "dsl/size_checks.h"
 #include "ir/error.h"
 #include "ir/limits.h"
-#include "ir/nest/bounds.h"
 #include "ir/printer.h"
 #include "ir/visit.h"
 

@@ -64,7 +64,7 @@ class PrintGuard {
     for (const Expr& root : roots) use(root, condition);
     for (auto node = order.rbegin(); node != order.rend(); ++node) {
       const Exprs& args = (*node)->args;
-      const Expr where = used.at(*node);
+      const Expr& where = used.at(*node);
       if ((*node)->op == Op::Select) {
         const Expr taken = silence_(args[0]);
         use(args[0], where);

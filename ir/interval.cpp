@@ -1,7 +1,6 @@
 #include "ir/interval.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 
 #include "ir/scalar.h"

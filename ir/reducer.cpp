@@ -1,9 +1,8 @@
 #include "ir/reducer.h"
 
-#include <algorithm>
+#include <limits>
 #include <map>
 #include <mutex>
-#include <tuple>
 
 #include "ir/intern.h"
 #include "ir/visit.h"

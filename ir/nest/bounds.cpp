@@ -5,7 +5,6 @@
 
 #include "ir/affine.h"
 #include "ir/limits.h"
-#include "ir/visit.h"
 
 namespace lanewise::ir {
 namespace {

@@ -1,5 +1,4 @@
 // What reductions mean, and that no schedule changes it.
-#include <cmath>
 
 #include "tests/support/examples.h"
 #include "tests/support/values.h"
