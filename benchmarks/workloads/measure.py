@@ -1,6 +1,7 @@
 """Checks and times one case, with every contender in the same process."""
 
 import contextlib
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -20,11 +21,18 @@ import lanewise as lw
 
 Times = dict[str, float]
 """Microseconds, by contender."""
+ROUNDS = 5
 
 
 def microseconds(run: Callable[[], Any]) -> float:
     """The median of device-timed runs, with the L2 cache flushed before each."""
-    return 1e3 * float(do_bench(run, warmup=3, rep=25, return_mode="median"))
+    return 1e3 * float(do_bench(run, warmup=2, rep=10, return_mode="median"))
+
+
+def in_turns(runs: dict[str, Callable[[], Any]]) -> Times:
+    """Each one's median over several rounds, so that drift in the clocks falls on all alike."""
+    rounds = [{who: microseconds(run) for who, run in runs.items()} for _ in range(ROUNDS)]
+    return {who: statistics.median(times[who] for times in rounds) for who in runs}
 
 
 def to_host(tensor: Any) -> Any:
@@ -70,31 +78,32 @@ class Contest:
         inputs, output = arrays[:-1], arrays[-1]
         expected = reference(self.program, arrays)
 
-        def checked_time(what: str, run: Callable[[], Any]) -> float:
+        def checked(what: str, run: Callable[[], Any]) -> Callable[[], Any]:
             output.fill_(float("nan"))
             run()
             check(f"{what} on {self.case.name}", output, expected)
-            return microseconds(run)
+            return run
 
-        times = {"lanewise": checked_time("Lanewise", partial(self.kernel, *arrays))}
+        runs = {"lanewise": checked("Lanewise", partial(self.kernel, *arrays))}
         check(f"torch.compile on {self.case.name}", self.compiled(*inputs), expected)
-        times["compile"] = microseconds(partial(self.compiled, *inputs))
+        runs["compile"] = partial(self.compiled, *inputs)
         if self.program.time_eager:
-            times["eager"] = microseconds(partial(self.program.eager, *inputs))
+            runs["eager"] = partial(self.program.eager, *inputs)
         if launches := self.triton_launches(arrays):
-            times["triton"] = min(checked_time("Triton", launch) for launch in launches)
+            runs["triton"] = min((checked("Triton", launch) for launch in launches), key=microseconds)
         if self.nvcc:
-            times["nvcc"] = checked_time("nvcc", partial(self.nvcc, *arrays))
+            runs["nvcc"] = checked("nvcc", partial(self.nvcc, *arrays))
         if self.tvm:
             try:
                 check(f"TVM on {self.case.name}", self.tvm(*inputs), expected)
-                times["tvm"] = microseconds(partial(self.tvm, *inputs))
+                runs["tvm"] = partial(self.tvm, *inputs)
             except Exception as error:  # a peer's failure is no reason to lose the row
                 print(str(error).strip().splitlines()[-1][:100], file=sys.stderr)
         if self.case.group == "main" and tuning_seconds > 0:
             tuned = lw.tune(self.program.arguments, "cuda", budget=tuning_seconds, progress=False).kernel
             time.sleep(0.05)  # the driver clears the tuner's freed memory in the background
-            times["tuned"] = checked_time("tuned Lanewise", partial(tuned, *arrays))
+            runs["tuned"] = checked("tuned Lanewise", partial(tuned, *arrays))
+        times = in_turns(runs)
         if self.opencl:
             on_host = [to_host(array) for array in [*inputs, output.fill_(float("nan"))]]
             self.opencl(*on_host)
