@@ -25,11 +25,21 @@ struct Fill {
     for (const For* loop = nullptr; (loop = as<For>(inner)) != nullptr; inner = loop->body) {
       if (loop->extent->op != Op::Const) return std::nullopt;
       fill.loops.push_back(*loop);
-      if (loop->kind == LoopKind::serial) fill.loops.back().kind = LoopKind::unrolled;
     }
     if (as<Store>(inner) == nullptr) return std::nullopt;
     fill.store = *as<Store>(inner);
+    for (For& loop : fill.loops) {
+      if (loop.kind == LoopKind::serial && fill.fits_registers()) loop.kind = LoopKind::unrolled;
+    }
     return fill;
+  }
+
+  /// A longer fill of shared memory would only spill, so it stays a loop and goes straight to its slot.
+  [[nodiscard]] bool fits_registers() const {
+    constexpr int64_t most_elements = 128;
+    Exprs extents;
+    for (const For& loop : loops) extents.push_back(loop.extent);
+    return store.buffer->space == local || product(extents)->range.high <= most_elements;
   }
 
   [[nodiscard]] Stmt around(Stmt body) const {
@@ -54,8 +64,9 @@ struct Fill {
     if (store.value->op != Op::Load || store.value->buffer->space != Space::global || loops.empty())
       return false;
     const For& lanes = loops.back();
-    const bool is_vector =
-        lanes.kind == LoopKind::vectorized && Affine(store.indices.back()).coefficient_of(lanes.var) == 1;
+    // Lanes may run on from one short row into the next.
+    const Expr place = store.buffer->layout.offset_of(store.indices);
+    const bool is_vector = lanes.kind == LoopKind::vectorized && Affine(place).coefficient_of(lanes.var) == 1;
     const int64_t bytes = store.value->type.bytes() * (is_vector ? *as_integer(lanes.extent) : 1);
     return bytes >= widest_access_bytes || (bytes >= 4 && buffers > 2);
   }
@@ -168,6 +179,8 @@ class Pipeliner {
       parts.start.push_back(
           fill.around(make(AsyncCopy{store.buffer, store.indices, store.value, store.predicate})));
       parts.is_async = true;
+    } else if (!fill.fits_registers()) {
+      parts.start.push_back(fill.store_from(fill.store.value));
     } else {
       const Expr staging = fill.make_staging();
       parts.start.push_back(fill.around(assign({staging}, {fill.store.value})));

@@ -59,6 +59,18 @@ TEST(Pipeline, RingsNestAtAnyDepthsAndInsideOtherLoops) {
   }
 }
 
+TEST(Pipeline, AFillTooLongForRegistersStaysALoop) {
+  for (const int buffers : {2, 3}) {
+    auto [A, S, s, i, k] = RowReduction(2, 1001);
+    const auto [tile, term] = s.split(k, 201);
+    s.bind_thread(i, thread_x);
+    s.cache_shared(A, tile);
+    s.pipeline(tile, buffers);
+    EXPECT_LT(count_statements<ir::Store>(lowered(s, "rocm:gfx900").launches[0].body), 20);
+    expect_correct(s);
+  }
+}
+
 TEST(Pipeline, ASharedRingMayFeedAnother) {
   auto [A, S, s, i, k] = RowReduction(8, 100);
   const auto [slab, tile, term] = s.split(k, {infer, 3, 4});
