@@ -1,5 +1,6 @@
 """The shapes that are timed, and their data."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -25,9 +26,6 @@ class Case:
 
     def program(self) -> kinds.Program:
         return self.kind(*(lw.size_var(f"n{d}") if d < self.free else n for d, n in enumerate(self.shape)))
-
-    def sizes(self) -> dict[str, int]:
-        return {f"n{d}": n for d, n in enumerate(self.shape[: self.free])}
 
     def arrays(self) -> list[Any]:
         """Random inputs, then an output full of NaN."""
@@ -81,16 +79,16 @@ CASES = [
 ]
 
 
-def relative_error(result: Any, expected: Any) -> float:
-    return float((result.double() - expected).norm() / expected.norm())
-
-
 def reference(program: kinds.Program, arrays: list[Any]) -> Any:
     """The answer in f64."""
     return program.eager(*(a.double() for a in arrays[:-1]))
 
 
 def check(what: str, result: Any, expected: Any) -> None:
-    error = relative_error(result, expected)
-    if not error < (1e-2 if result.dtype == torch.bfloat16 else 1e-5):
-        raise AssertionError(f"{what} is wrong: its relative error is {error:.1e}")
+    """Both the whole result and its worst element must be close."""
+    difference = result.double() - expected
+    limits = (1e-2, 2e-2) if result.dtype == torch.bfloat16 else (1e-5, 1e-4)
+    for order, limit in zip((2, math.inf), limits, strict=True):
+        error = float(torch.linalg.vector_norm(difference, order) / torch.linalg.vector_norm(expected, order))
+        if not error < limit:
+            raise AssertionError(f"{what} is wrong: its relative error is {error:.1e} in the {order}-norm")

@@ -2,7 +2,6 @@
 
 import contextlib
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -84,21 +83,21 @@ class Contest:
             check(f"{what} on {self.case.name}", output, expected)
             return run
 
+        def checked_peer(what: str, function: Callable[..., Any]) -> Callable[[], Any]:
+            check(f"{what} on {self.case.name}", function(*inputs), expected)
+            return partial(function, *inputs)
+
         runs = {"lanewise": checked("Lanewise", partial(self.kernel, *arrays))}
-        check(f"torch.compile on {self.case.name}", self.compiled(*inputs), expected)
-        runs["compile"] = partial(self.compiled, *inputs)
+        runs["compile"] = checked_peer("torch.compile", self.compiled)
         if self.program.time_eager:
-            runs["eager"] = partial(self.program.eager, *inputs)
+            runs["eager"] = checked_peer("PyTorch", self.program.eager)
         if launches := self.triton_launches(arrays):
             runs["triton"] = min((checked("Triton", launch) for launch in launches), key=microseconds)
         if self.nvcc:
             runs["nvcc"] = checked("nvcc", partial(self.nvcc, *arrays))
         if self.tvm:
-            try:
-                check(f"TVM on {self.case.name}", self.tvm(*inputs), expected)
-                runs["tvm"] = partial(self.tvm, *inputs)
-            except Exception as error:  # a peer's failure is no reason to lose the row
-                print(str(error).strip().splitlines()[-1][:100], file=sys.stderr)
+            with tvm_kernels.excused(self.case.name):
+                runs["tvm"] = checked_peer("TVM", self.tvm)
         if self.case.group == "main" and tuning_seconds > 0:
             tuned = lw.tune(self.program.arguments, "cuda", budget=tuning_seconds, progress=False).kernel
             time.sleep(0.05)  # the driver clears the tuner's freed memory in the background

@@ -2,13 +2,14 @@
 
     python benchmarks/workloads/run.py [--tune SECONDS] [--out FOLDER] [WORD...]
 
-Writes workloads.md and workloads.svg. Words select the cases whose names contain them.
+With --out, writes workloads.md and workloads.svg there. Words select the cases whose names contain them.
 """
 
 import argparse
 import contextlib
 import multiprocessing
 import os
+import queue
 import sys
 import time
 from pathlib import Path
@@ -56,13 +57,20 @@ def work(share: list[int], options: argparse.Namespace, gpu: Any, compiled: Any,
     compiled.wait()  # a process that exits disturbs the one that is timing
 
 
+def next_outcome(finished: Any, workers: list[Any]) -> Any:
+    while not any(worker.exitcode for worker in workers):
+        with contextlib.suppress(queue.Empty):
+            return finished.get(timeout=1)
+    sys.exit("a worker has failed")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("words", nargs="*")
     parser.add_argument("--tune", type=float, default=60, help="seconds for each main shape; 0 skips tuning")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parents[2] / "docs" / "figures")
+    parser.add_argument("--out", type=Path, help="a folder for the tables and the chart")
     parser.add_argument("--no-opencl", action="store_true")
     options = parser.parse_args()
     from cases import CASES
@@ -74,20 +82,23 @@ def main() -> int:
     context = multiprocessing.get_context("spawn")
     count = max(min(len(chosen), (os.cpu_count() or 2) - 1, 15), 1)
     shared = (options, context.RLock(), context.Barrier(count), finished := context.Queue())
-    for first in range(count):
-        context.Process(target=work, args=(chosen[first::count], *shared), daemon=True).start()
+    workers = [
+        context.Process(target=work, args=(chosen[n::count], *shared), daemon=True) for n in range(count)
+    ]
+    for worker in workers:
+        worker.start()
 
     results: Results = {}
     with contextlib.suppress(KeyboardInterrupt):  # keeps what has been timed
         for _ in chosen:
-            number, outcome = finished.get()
+            number, outcome = next_outcome(finished, workers)
             if isinstance(outcome, dict):
                 results[CASES[number].name] = outcome
                 outcome = "  ".join(f"{who} {took:.1f}" for who, took in outcome.items())
             print(f"{CASES[number].name:42}{outcome}", flush=True)
-    tables.write(
-        options.out, [(case.name, case.group, results[case.name]) for case in CASES if case.name in results]
-    )
+    if options.out:
+        rows = [(case.name, case.group, results[case.name]) for case in CASES if case.name in results]
+        tables.write(options.out, rows)
     return 0 if len(results) == len(chosen) else 1
 
 

@@ -52,11 +52,11 @@ def chart(rows: list[Row], path: Path) -> None:
         color="#3b7dd8",
         label="Lanewise, untuned",
     )
-    for who, marker, colour in (("triton", "D", "#e07b00"), ("tvm", "o", "#555555")):
+    for who, marker, colour, size in (("triton", "D", "#e07b00", 32), ("tvm", "o", "#333333", 10)):
         marks = [(speedup(times, who), name) for name, _, times in rows if who in times]
         if marks:
             axes.scatter(
-                *zip(*marks, strict=True), marker=marker, color=colour, s=18, label=COLUMNS[who], zorder=3
+                *zip(*marks, strict=True), marker=marker, color=colour, s=size, label=COLUMNS[who], zorder=3
             )
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xlabel("speed-up over the better of PyTorch eager and torch.compile")

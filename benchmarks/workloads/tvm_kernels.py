@@ -1,8 +1,9 @@
 """Apache TVM's own GPU schedules (DLight) for the PyTorch program, wherever the apache-tvm wheel runs."""
 
+import contextlib
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,6 +18,15 @@ class Forward(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *inputs: Any) -> Any:
         return self.function(*inputs)
+
+
+@contextlib.contextmanager
+def excused(name: str) -> Iterator[None]:
+    """A peer's failure is no reason to lose the row."""
+    try:
+        yield
+    except Exception as error:
+        print(f"TVM does not run {name}: {repr(error)[-100:]}", file=sys.stderr)
 
 
 def compile_for(function: Peer, inputs: list[Any], target: Any) -> Any:
@@ -36,10 +46,8 @@ def build(name: str, function: Peer, inputs: list[Any]) -> Peer | None:
         return None
     import tvm
 
-    try:
+    with excused(name):
         executable = compile_for(function, inputs, tvm.target.Target.from_device(tvm.cuda()))
         main = tvm.relax.VirtualMachine(executable, tvm.cuda())["main"]
-    except Exception as error:
-        print(f"TVM does not run {name}: {str(error).strip().splitlines()[-1][:100]}", file=sys.stderr)
-        return None
-    return lambda *arrays: torch.from_dlpack(main(*map(tvm.runtime.from_dlpack, arrays)))
+        return lambda *arrays: torch.from_dlpack(main(*map(tvm.runtime.from_dlpack, arrays)))
+    return None
