@@ -6,7 +6,6 @@
 
 #include "dsl/recipes/recipe.h"
 #include "dsl/recipes/tilings.h"
-#include "ir/error.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
@@ -21,11 +20,13 @@ struct SideLoops {
 
 /// A thread's elements are vectors, spaced so that neighbouring lanes read neighbouring vectors. Along a
 /// window they lie together instead, and share their reads.
-SideLoops split_side(const Recipe& recipe, const Axes& side, const SideTiling& tiling, int64_t wanted_lanes) {
+SideLoops split_side(const Recipe& recipe, const Axes& side, const SideTiling& tiling, int64_t wanted_lanes,
+                     int64_t wanted_vector = 4) {
   Schedule& s = recipe.s;
   SideLoops loops = {.blocks = recipe.root.loops(side)};
-  const int64_t vector =
-      recipe.root.has_window(side.back()) || tiling.registers % 4 != 0 ? tiling.registers : 4;
+  const int64_t vector = recipe.root.has_window(side.back()) || tiling.registers % wanted_vector != 0
+                             ? tiling.registers
+                             : wanted_vector;
   const int64_t lanes = tiling.threads % wanted_lanes == 0 ? wanted_lanes : tiling.threads;
   const auto [block, wave, group, lane, element] =
       s.split(loops.blocks.back(), {infer, tiling.threads / lanes, tiling.registers / vector, lanes, vector});
@@ -79,7 +80,7 @@ DepthLoops split_depth(const Recipe& recipe, int64_t depth) {
 
 /// The dimension that threads read along goes last.
 std::vector<int> tile_order(const Structure& root, const Contraction& contraction, const Tensor& operand) {
-  const Read& read = *std::ranges::find(root.reads, operand.buffer(), &Read::buffer);
+  const Read& read = root.read_of(operand);
   std::vector<int> order(read.indices.size());
   std::iota(order.begin(), order.end(), 0);
   const auto along = std::ranges::find_if(order.rbegin(), order.rend(), [&](int d) {
@@ -96,7 +97,10 @@ void apply(const Recipe& recipe, const Contraction& contraction, const Tiling& t
   const Structure& root = recipe.root;
   Schedule& s = recipe.s;
   const bool rows_are_fast = root.has_window(contraction.columns.back());
-  const SideLoops rows = split_side(recipe, contraction.rows, tiling.rows, rows_are_fast ? 8 : 4);
+  const Axes tap_axes = taps_of_kept_filter(root, contraction, recipe.machine);
+  const bool keeps_filter = !tap_axes.empty() && recipe.choose("keep_filter", {1, 0}) == 1;
+  const SideLoops rows =
+      split_side(recipe, contraction.rows, tiling.rows, rows_are_fast ? 8 : 4, keeps_filter ? 1 : 4);
   const SideLoops columns = split_side(recipe, contraction.columns, tiling.columns, rows_are_fast ? 4 : 8);
   const DepthLoops k = split_depth(recipe, depth);
   std::vector<Loop> blocks = root.loops(contraction.batch), threads;
@@ -109,7 +113,10 @@ void apply(const Recipe& recipe, const Contraction& contraction, const Tiling& t
   blocks = blocks + slow.blocks + fast.blocks;
   threads =
       threads + (rows_are_fast ? fast.waves + slow.waves : slow.waves + fast.waves) + slow.lanes + fast.lanes;
-  s.reorder(blocks + threads + k.tiles + k.steps + rows.registers + columns.registers);
+  // Each row of a kept filter then meets a whole window in turn.
+  const auto taps = k.steps.end() - (keeps_filter ? std::ssize(tap_axes) : 0);
+  s.reorder(blocks + threads + k.tiles + std::vector(k.steps.begin(), taps) + rows.registers +
+            std::vector(taps, k.steps.end()) + columns.registers);
   s.bind_thread(recipe.join(blocks), block_x);
   s.bind_thread(recipe.join(threads), thread_x);
   s.vectorize(columns.registers.back());
@@ -122,20 +129,25 @@ void apply(const Recipe& recipe, const Contraction& contraction, const Tiling& t
     return read.in_terms && !without(read.axes, root.spatial).empty();
   };
   for (const Tensor& operand : recipe.tensors_read(is_operand)) {
+    if (keeps_filter) {
+      const Loop& around_window = taps == k.steps.begin() ? tile : taps[-1];
+      const bool is_filter = contains(root.read_of(operand).axes, contraction.rows.back());
+      s.cache_local(s.cache_shared(operand, tile), is_filter ? rows.registers.back() : around_window);
+      continue;
+    }
     const Tensor copy = s.cache_shared(operand, tile, {.order = tile_order(root, contraction, operand)});
     const bool slides = k.steps.size() > 1 && std::ranges::any_of(root.reads, [&](const Read& read) {
                           return read.buffer == operand.buffer() && read.contiguous.size() > 1;
                         });
     s.cache_local(copy, k.steps[k.steps.size() - (slides ? 2 : 1)]);
   }
-  if (recipe.tile_bytes(shared) * buffers * 9 / 8 >
-      std::min<int64_t>(recipe.machine.max_shared_bytes, 100 << 10)) {
-    throw ScheduleError("the tiles are too large");
-  }
+  require_room(recipe.tile_bytes(shared) * buffers * 9 / 8,
+               std::min<int64_t>(recipe.machine.max_shared_bytes, 100 << 10));
   if (buffers == 1) return;
   s.pipeline(tile, static_cast<int>(buffers));
   // Where the compiler cannot be trusted with them, a second set of fragments costs a wave of occupancy.
-  if (k.steps.size() == 1 && !recipe.machine.wants_schedule_fences && recipe.choose("fragments", {2, 1}) == 2)
+  if (k.steps.size() == 1 && !keeps_filter && !recipe.machine.wants_schedule_fences &&
+      recipe.choose("fragments", {2, 1}) == 2)
     s.pipeline(k.steps[0], 2);
 }
 
@@ -148,9 +160,7 @@ bool schedule_contraction(const Recipe& recipe) {
   const bool may_factor = recipe.may_factor && root.spatial.size() < ir::limits::rank;
   const std::vector<Tiling> tilings = best_tilings(root, *contraction, recipe.machine, may_factor);
   if (tilings.empty()) return false;
-  std::vector<int64_t> codes;
-  for (const Tiling& tiling : tilings) codes.push_back(tiling.code());
-  const Tiling& tiling = *std::ranges::find(tilings, recipe.choose("tiling", codes), &Tiling::code);
+  const Tiling tiling = recipe.choose_by_code("tiling", tilings);
   if (tiling.parts > 1) {
     recipe.factor_reduction(root.loop(root.reduced[0]), tiling.parts, root.reduced.size() > 1 ? 4 : 16);
     return true;
@@ -170,7 +180,7 @@ bool schedule_contraction(const Recipe& recipe) {
       "depth", {is_short ? power_of_two(root.points(root.reduced), 8, 32) : usual_depth, 8, 16, 32});
   const bool is_one_tile = root.is_constant(root.reduced) && root.points(root.reduced) <= depth;
   const int64_t usual_buffers =
-      static_cast<double>(depth) * tiling.cycles_per_term * 2 < memory_latency && !has_windows ? 4 : 2;
+      real(depth) * tiling.cycles_per_term * 2 < memory_latency && !has_windows ? 4 : 2;
   const int64_t buffers = is_one_tile                     ? 1
                           : recipe.machine.has_async_copy ? recipe.choose("buffers", {usual_buffers, 2, 3, 4})
                                                           : 2;

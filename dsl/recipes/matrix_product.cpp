@@ -7,6 +7,7 @@
 #include "dsl/recipes/recipe.h"
 #include "ir/error.h"
 #include "ir/nest/choose_instruction.h"
+#include "ir/nest/contraction.h"
 #include "ir/nest/nest.h"
 #include "ir/visit.h"
 
@@ -58,11 +59,8 @@ class MatrixProduct {
   }
 
   void apply() const {
-    std::vector<MatrixTiling> tilings = best_tilings();
-    std::vector<int64_t> codes;
-    for (const MatrixTiling& tiling : tilings) codes.push_back(tiling.code());
-    const MatrixTiling& tiling = *std::ranges::find(
-        tilings, recipe_.choose(in_warpgroups_ ? "warpgroups" : "waves", codes), &MatrixTiling::code);
+    const MatrixTiling tiling =
+        recipe_.choose_by_code(in_warpgroups_ ? "warpgroups" : "waves", best_tilings());
     if (tiling.parts == 1) return apply(tiling);
     recipe_.factor_reduction(root_.loop(depth_), tiling.parts, 128 / size_of(type_));
   }
@@ -71,7 +69,6 @@ class MatrixProduct {
   [[nodiscard]] int64_t element_bytes() const { return size_of(type_) * (splits_ ? 3 : 1); }
 
   [[nodiscard]] double cycles_of(const MatrixTiling& tiling) const {
-    const auto real = [](int64_t number) { return static_cast<double>(number); };
     const double blocks = real(root_.points(without(root_.spatial, {row_, column_}))) * real(tiling.parts) *
                           real(ir::ceil_div(root_.extent(row_), tiling.height())) *
                           real(ir::ceil_div(root_.extent(column_), tiling.width()));
@@ -115,7 +112,7 @@ class MatrixProduct {
   /// Where no instruction transposes an operand as it reads it, the fill does.
   [[nodiscard]] std::vector<int> tile_order(const Tensor& operand) const {
     if ((type_ == f32 && !in_warpgroups_) || (size_of(type_) == 2 && machine_.has_matrix_load)) return {};
-    const ir::Exprs& indices = std::ranges::find(root_.reads, operand.buffer(), &Read::buffer)->indices;
+    const ir::Exprs& indices = root_.read_of(operand).indices;
     std::vector<int> order(indices.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(
@@ -162,7 +159,7 @@ class MatrixProduct {
                   gathered = gathered_bytes(tiling);
     const int64_t fit = in_warpgroups_ ? (machine_.max_shared_bytes - gathered - 2048) / ring
                                        : machine_.max_shared_bytes / (ring * 9 / 8);
-    if (fit < 1) throw ScheduleError("the tiles are too large");
+    require_room(ring, fit * ring);
     const int64_t trips = root_.points(root_.reduced) / depth;
     std::vector<int64_t> buffers = {in_warpgroups_            ? std::clamp<int64_t>(trips, 3, 8)
                                     : machine_.has_async_copy ? 3
@@ -208,19 +205,14 @@ bool schedule_matrix_product(const Recipe& recipe) {
   const ir::Expr& term =
       root.stage.terms[0]->op == ir::Op::Select ? root.stage.terms[0]->args[1] : root.stage.terms[0];
   if (term->op != ir::Op::Mul) return false;
-  const ir::Expr& factor = term->args[0];
-  const DType given =
-      factor->op == ir::Op::Cast && (factor->dtype() != f32 || is_storage_float(factor->args[0]->dtype()))
-          ? factor->args[0]->dtype()
-          : factor->dtype();
+  const DType given = ir::before_widening(term->args[0])->dtype();
   if (given == f32 && recipe.precision == Precision::exact) return false;
   const bool splits = given == f32 && recipe.precision == Precision::split;
   const DType type = splits ? bf16 : given;
   // Rounding for warpgroups first takes a pass over each operand. So does splitting, but that was asked for.
-  const auto rows = static_cast<double>(root.points(contraction->rows)),
-             columns = static_cast<double>(root.points(contraction->columns));
+  const double rows = real(root.points(contraction->rows)), columns = real(root.points(contraction->columns));
   const bool is_wanted = splits || (rows * columns / (rows + columns) >= 384 &&
-                                    rows * columns * static_cast<double>(root.points(root.reduced)) > 4e8);
+                                    rows * columns * real(root.points(root.reduced)) > 4e8);
   const bool converts = given == f32 && ir::has_instruction(recipe.machine, type, ir::Scope::wave) &&
                         recipe.choose("convert", {is_wanted ? 1 : 0, is_wanted ? 0 : 1}) == 1;
   if (splits && !converts) return false;

@@ -87,6 +87,10 @@ std::vector<Tensor> Recipe::tensors_read(const std::function<bool(const Read&)>&
   return tensors;
 }
 
+void require_room(int64_t bytes, int64_t room) {
+  if (bytes > room) throw ScheduleError("the tiles are too large");
+}
+
 std::vector<Loop> operator+(std::vector<Loop> a, const std::vector<Loop>& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "dsl/knobs.h"
@@ -19,11 +20,18 @@ struct Recipe {
   Precision precision = Precision::exact;
 
   [[nodiscard]] int64_t choose(const std::string& knob, const std::vector<int64_t>& options) const;
+  /// One of `options`, each of which has a number that stands for it.
+  template <class Option>
+  [[nodiscard]] Option choose_by_code(const std::string& knob, const std::vector<Option>& options) const {
+    std::vector<int64_t> codes;
+    for (const Option& option : options) codes.push_back(option.code());
+    return *std::ranges::find(options, choose(knob, codes), &Option::code);
+  }
   /// A thread count for a block: `usual`, or another that the machine allows.
   [[nodiscard]] int64_t choose_threads(int64_t usual) const;
   /// Runs `steps`, or else leaves the schedule as it was and returns false.
   bool attempt(const std::function<void()>& steps) const;
-  /// Puts `loops` in this order and joins them.
+  /// Fuses `loops`, if they are several.
   [[nodiscard]] Loop join(const std::vector<Loop>& loops) const;
   /// Deals `points` out to blocks of `threads`, with `inner` inside them. Returns the block and thread loops.
   std::array<Loop, 2> spread(const std::vector<Loop>& points, const std::vector<Loop>& inner,
@@ -53,6 +61,10 @@ bool schedule_transpose(const Recipe& recipe);
 bool schedule_stencil(const Recipe& recipe);
 bool schedule_elementwise(const Recipe& recipe);
 
+/// Gives up the current attempt if its tiles take more than there is room for.
+void require_room(int64_t bytes, int64_t room);
+/// For the models of cost, whose products would overflow integers.
+inline double real(int64_t value) { return static_cast<double>(value); }
 std::vector<Loop> operator+(std::vector<Loop> a, const std::vector<Loop>& b);
 /// The least power of two that is at least `value`, kept within [low, high].
 int64_t power_of_two(int64_t value, int64_t low, int64_t high);

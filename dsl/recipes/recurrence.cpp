@@ -1,5 +1,5 @@
 // Each thread runs one sequence. A short one is unrolled whole, with its inputs and results staged in shared
-// memory; a long one goes in chunks whose inputs load ahead.
+// memory; a long one goes in chunks whose inputs load ahead, into registers or a shared ring.
 #include <algorithm>
 
 #include "dsl/recipes/recipe.h"
@@ -11,22 +11,30 @@ namespace {
 
 constexpr int64_t most_unrolled_terms = 1024;
 
-void schedule_short(const Recipe& recipe, size_t ordered, const Axes& parallel) {
+/// A block takes whole trailing dimensions and a part of the one before, so that its sequences form a box.
+/// Returns the block loop.
+Loop spread_in_boxes(const Recipe& recipe, const Axes& parallel, const std::vector<Loop>& serial,
+                     int64_t threads) {
   const Structure& root = recipe.root;
   Schedule& s = recipe.s;
-  const std::vector<Loop> serial = root.loops({ordered}) + root.loops(root.reduced);
   s.reorder(root.loops(parallel) + serial);
-  // A block takes whole trailing dimensions and a part of the one before, so that its results form a box.
-  int64_t room = recipe.choose_threads(128);
   size_t cut = parallel.size() - 1;
-  for (; cut > 0 && root.is_constant({parallel[cut]}) && root.extent(parallel[cut]) <= room; --cut)
-    room /= root.extent(parallel[cut]);
+  for (; cut > 0 && root.is_constant({parallel[cut]}) && root.extent(parallel[cut]) <= threads; --cut)
+    threads /= root.extent(parallel[cut]);
   const std::vector<Loop> loops = root.loops(parallel);
-  const auto [outer, inner] = s.split(loops[cut], room);
+  const auto [outer, inner] = s.split(loops[cut], threads);
   const auto boundary = loops.begin() + static_cast<ptrdiff_t>(cut);
   const Loop block = recipe.join(std::vector(loops.begin(), boundary) + std::vector{outer});
   s.bind_thread(block, block_x);
   s.bind_thread(recipe.join(std::vector{inner} + std::vector(boundary + 1, loops.end())), thread_x);
+  return block;
+}
+
+void schedule_short(const Recipe& recipe, size_t ordered, const Axes& parallel) {
+  const Structure& root = recipe.root;
+  Schedule& s = recipe.s;
+  const std::vector<Loop> serial = root.loops({ordered}) + root.loops(root.reduced);
+  const Loop block = spread_in_boxes(recipe, parallel, serial, recipe.choose_threads(128));
   for (const Loop& loop : serial) s.unroll(loop);
 
   const bool stages_rows = ordered == root.spatial.back() && recipe.choose("stage_rows", {1, 0}) == 1;
@@ -38,12 +46,47 @@ void schedule_short(const Recipe& recipe, size_t ordered, const Axes& parallel) 
   for (const Tensor& tensor : recipe.tensors_read(is_staged)) {
     recipe.attempt([&] {
       s.cache_shared(tensor, block);
-      if (recipe.tile_bytes(shared) > budget) throw ScheduleError("the tiles are too large");
+      require_room(recipe.tile_bytes(shared), budget);
     });
   }
   if (stages_rows && root.extent(ordered) * size_of(root.tensor.dtype()) * 128 <= budget) {
     recipe.attempt([&] { s.cache_write(root.tensor, block, {.scope = shared}); });
   }
+}
+
+std::vector<Tensor> streamed_tensors(const Recipe& recipe, size_t ordered) {
+  return recipe.tensors_read(
+      [&](const Read& read) { return !read.in_terms && contains(read.axes, ordered); });
+}
+
+/// Few threads cannot keep enough loads in flight in their registers, so a deep ring in shared memory does.
+void schedule_few(const Recipe& recipe, size_t ordered, const Axes& parallel) {
+  const Structure& root = recipe.root;
+  Schedule& s = recipe.s;
+  const std::vector<Tensor> streamed = streamed_tensors(recipe, ordered);
+  const int64_t per_processor = root.points(parallel) / recipe.machine.processors;
+  // Along rows, each thread's stores go to a line of their own, and narrow blocks spread that cost.
+  const bool along_rows = ordered == root.spatial.back();
+  const int64_t threads = recipe.choose("sequences", {along_rows           ? 8
+                                                      : per_processor < 32 ? 32
+                                                                           : 64,
+                                                      8, 16, 32, 64});
+  const int64_t usual = power_of_two((per_processor < 32 ? 128 : 32) / std::ssize(streamed), 16,
+                                     std::max<int64_t>(2048 / std::max<int64_t>(root.cost(), 1), 16));
+  const auto [chunk, step] = s.split(root.loop(ordered), recipe.choose("chunk", {usual, 32, 64, 128}));
+  spread_in_boxes(recipe, parallel, {chunk, step}, threads);
+  s.unroll(step);
+  for (const Tensor& tensor : streamed) s.cache_shared(tensor, chunk);
+  constexpr int buffers = 5;
+  s.pipeline(chunk, buffers);
+  require_room(recipe.tile_bytes(shared) * buffers * 5 / 4, recipe.machine.max_shared_bytes);
+}
+
+bool has_few_sequences(const Recipe& recipe, size_t ordered, const Axes& parallel) {
+  const Structure& root = recipe.root;
+  return recipe.machine.has_async_copy && !root.stage.reducer && root.extent(ordered) >= 256 &&
+         root.points(parallel) <= 128 * int64_t{recipe.machine.processors} &&
+         !streamed_tensors(recipe, ordered).empty() && std::ranges::none_of(root.reads, &Read::is_gather);
 }
 
 void schedule_long(const Recipe& recipe, size_t ordered, const Axes& parallel) {
@@ -52,8 +95,7 @@ void schedule_long(const Recipe& recipe, size_t ordered, const Axes& parallel) {
   const int64_t per_processor = root.points(parallel) / recipe.machine.processors;
   const int64_t threads =
       recipe.choose_threads(power_of_two(per_processor / 2, recipe.machine.wave_size, 128));
-  const auto streamed =
-      recipe.tensors_read([&](const Read& read) { return !read.in_terms && contains(read.axes, ordered); });
+  const std::vector<Tensor> streamed = streamed_tensors(recipe, ordered);
   const int64_t usual = root.stage.reducer || root.cost() > 64
                             ? 4
                             : power_of_two(32 / std::max<int64_t>(std::ssize(streamed), 1), 4, 32);
@@ -63,7 +105,7 @@ void schedule_long(const Recipe& recipe, size_t ordered, const Axes& parallel) {
   bool prefetches = false;
   for (const Tensor& tensor : streamed) prefetches |= recipe.attempt([&] { s.cache_local(tensor, chunk); });
   if (prefetches) s.pipeline(chunk, 2);
-  if (recipe.tile_bytes(local) > 96 * 4) throw ScheduleError("the tiles are too large");
+  require_room(recipe.tile_bytes(local), int64_t{96} * 4);
 }
 
 }  // namespace
@@ -75,10 +117,14 @@ bool schedule_recurrence(const Recipe& recipe) {
   const Axes parallel = without(root.spatial, {*ordered});
   if (parallel.empty() || root.stage.launch_per_step)
     throw ScheduleError("no recipe does better than the plain mapping");
-  const int64_t terms = root.extent(*ordered) * root.points(root.reduced);
-  const bool is_short = root.is_constant({*ordered}) && root.is_constant(root.reduced) &&
-                        root.extent(*ordered) <= 32 && terms <= most_unrolled_terms &&
-                        terms * root.cost() <= 4 * most_unrolled_terms;
+  Axes serial = root.reduced;
+  serial.insert(serial.begin(), *ordered);
+  const int64_t terms = root.points(serial);
+  const bool is_short = root.is_constant(serial) && root.extent(*ordered) <= 32 &&
+                        terms <= most_unrolled_terms && terms * root.cost() <= 4 * most_unrolled_terms;
+  if (has_few_sequences(recipe, *ordered, parallel) && recipe.choose("ring", {1, 0}) == 1 &&
+      recipe.attempt([&] { schedule_few(recipe, *ordered, parallel); }))
+    return true;
   (is_short ? schedule_short : schedule_long)(recipe, *ordered, parallel);
   return true;
 }

@@ -59,16 +59,16 @@ std::vector<Link> chain_of(const Recipe& recipe) {
 }
 
 /// How a block covers its problems.
-struct Shape {
+struct Cover {
   int64_t outer_threads = 1, outer_lanes = 1;
   int64_t inner_threads = 1, inner_lanes = 1;
   int64_t steps = 1;         // unrolled
   bool is_resident = false;  // `steps` covers a whole problem, so its data can stay in registers
 };
 
-class Reduction {
+class ChainSchedule {
  public:
-  Reduction(const Recipe& recipe, std::vector<Link> chain)
+  ChainSchedule(const Recipe& recipe, std::vector<Link> chain)
       : recipe_(recipe), s_(recipe.s), chain_(std::move(chain)) {
     const Link& first = chain_.back();
     const Read* read = first.stage.dominant_read();
@@ -93,8 +93,8 @@ class Reduction {
   }
 
   void apply() {
-    const Shape shape = along_rows_ ? shape_for_rows() : shape_for_columns();
-    if (factor(shape)) return;
+    const Cover cover = along_rows_ ? cover_for_rows() : cover_for_columns();
+    if (factor(cover)) return;
     const Link& head = chain_[0];
     std::vector<Loop> outer, lanes = root().loops(together_);
     s_.reorder(root().loops(head.outer) + lanes + root().loops(head.inner));
@@ -102,18 +102,18 @@ class Reduction {
       outer = {root().loop(head.inner[0])};
     } else {
       const auto [block, thread, lane] =
-          s_.split(recipe_.join(root().loops(head.outer)), {infer, shape.outer_threads, shape.outer_lanes});
+          s_.split(recipe_.join(root().loops(head.outer)), {infer, cover.outer_threads, cover.outer_lanes});
       s_.bind_thread(block, block_x);
       s_.bind_thread(thread, along_rows_ ? thread_y : thread_x);
       lanes.push_back(lane);
       outer = {thread};
     }
-    walk_inner(head, lanes, shape);
+    walk_inner(head, lanes, cover);
     for (const Link& link : std::span(chain_).subspan(1)) {
       s_.compute_at(link.stage.tensor, outer[0], {.scope = local});
-      walk_inner(link, link.stage.loops(link.outer), shape);
+      walk_inner(link, link.stage.loops(link.outer), cover);
     }
-    if (chain_.size() > 1 && shape.is_resident) keep_rows(outer[0]);
+    if (chain_.size() > 1 && cover.is_resident) keep_rows(outer[0]);
   }
 
  private:
@@ -124,61 +124,76 @@ class Reduction {
     return std::ranges::all_of(chain_, [](const Link& link) { return link.stage.is_constant(link.inner); });
   }
 
-  void finish(Shape& shape, int64_t usual_steps) const {
-    const int64_t steps = ir::ceil_div(length_, shape.inner_threads * shape.inner_lanes);
-    const int64_t elements = steps * shape.inner_lanes * shape.outer_lanes * root().points(together_);
-    const bool is_large_block = shape.inner_threads * shape.outer_threads > 512;
-    shape.is_resident =
+  /// As in the forces between all pairs of bodies, where a thread can use what it reads for several problems.
+  [[nodiscard]] bool all_problems_read_the_same() const {
+    const Link& head = chain_[0];
+    return chain_.size() == 1 && !head.outer.empty() && root().is_bounded() &&
+           std::ranges::none_of(root().reads, [&](const Read& read) {
+             return contains(read.axes, head.outer.back()) && without(read.axes, head.inner) != read.axes;
+           });
+  }
+
+  void finish(Cover& cover, int64_t usual_steps) const {
+    const int64_t steps = ir::ceil_div(length_, cover.inner_threads * cover.inner_lanes);
+    const int64_t elements = steps * cover.inner_lanes * cover.outer_lanes * root().points(together_);
+    const bool is_large_block = cover.inner_threads * cover.outer_threads > 512;
+    cover.is_resident =
         is_constant() && elements <= (is_large_block ? 32 : 64) && (chain_.size() > 1 || steps <= 8);
     // Trips of equal length, so that the last is not mostly padding.
     const int64_t even_steps = ir::ceil_div(steps, ir::ceil_div(steps, usual_steps));
-    shape.steps =
-        shape.is_resident
+    cover.steps =
+        cover.is_resident
             ? steps
-            : std::min(recipe_.choose("steps", {shape.inner_lanes > 1 ? even_steps : usual_steps, 2, 4, 8}),
+            : std::min(recipe_.choose("steps", {cover.inner_lanes > 1 ? even_steps : usual_steps, 2, 4, 8}),
                        steps);
   }
 
-  [[nodiscard]] Shape shape_for_rows() const {
-    Shape shape = {.inner_lanes = row_length_ == ir::Expr(0) ? lanes_ : aligned_lanes(row_length_, lanes_)};
+  [[nodiscard]] Cover cover_for_rows() const {
+    Cover cover = {.inner_lanes = row_length_ == ir::Expr(0) ? lanes_ : aligned_lanes(row_length_, lanes_)};
     const Link& first = chain_.back();
     if (first.inner.size() > 1)
-      shape.inner_lanes =
-          aligned_lanes(first.stage.stage.axes[first.inner.back()].var->var->extent, shape.inner_lanes);
-    const int64_t vectors = ir::ceil_div(length_, shape.inner_lanes);
+      cover.inner_lanes =
+          aligned_lanes(first.stage.stage.axes[first.inner.back()].var->var->extent, cover.inner_lanes);
+    if (all_problems_read_the_same())
+      cover.outer_lanes = recipe_.choose(
+          "rows", {power_of_two(problems_ / (8 * int64_t{recipe_.machine.processors}), 1, 8), 1, 4, 8});
+    const int64_t vectors = ir::ceil_div(length_, cover.inner_lanes),
+                  groups = ir::ceil_div(problems_, cover.outer_lanes);
     // Few problems get more threads each, and a lone reduction needs fewer than a chain does to hide its
     // latency.
-    const int64_t each = std::max<int64_t>(4, 16 / shape.inner_lanes);
-    const int64_t to_fill = std::min(machine_threads() / problems_, vectors);
+    const int64_t each = std::max<int64_t>(4, 16 / cover.inner_lanes);
+    const int64_t to_fill = std::min(machine_threads() / groups, vectors);
     const int64_t most = !is_constant() ? 128 : chain_.size() == 1 ? 256 : length_ <= 65536 ? 512 : 1024;
     const int64_t usual = power_of_two(
-        std::max({ir::ceil_div(vectors, each), to_fill, std::min<int64_t>(vectors, 32 / shape.inner_lanes)}),
+        std::max({ir::ceil_div(vectors, each), to_fill, std::min<int64_t>(vectors, 32 / cover.inner_lanes)}),
         1,
         std::min(
             {root().is_bounded() ? most : 32, most_threads(), recipe_.machine.has_shuffles ? most : 512}));
-    shape.inner_threads =
+    cover.inner_threads =
         recipe_.choose("row_threads", {usual, std::max<int64_t>(usual / 2, 1),
                                        std::min(usual * 2, most_threads()), std::max<int64_t>(usual / 4, 1)});
     // A row that one processor's cache cannot hold is spread over several, each of which then has room for
     // parts of other rows to work on meanwhile.
+    // So is one of scalar reads that then fits in registers.
     if (chain_.size() > 1 && is_constant() && recipe_.machine.has_tensor_copy &&
-        length_ * 16 / lanes_ > (160 << 10)) {
+        (length_ * 16 / lanes_ > (160 << 10) || (cover.inner_lanes == 1 && length_ > 32768))) {
       constexpr int64_t wide = 2 * int64_t{ir::wide_block::longest_part};
-      shape.inner_threads = recipe_.choose(
-          "wide_threads", {shape.inner_lanes > 1 ? wide : 2 * wide, wide, 2 * wide, shape.inner_threads});
+      cover.inner_threads =
+          recipe_.choose("wide_threads", {cover.inner_lanes > 1 || length_ <= 32 * wide ? wide : 2 * wide,
+                                          wide, 2 * wide, cover.inner_threads});
     }
-    const int64_t rows = power_of_two(problems_ / recipe_.machine.processors, 1, 1024);
-    shape.outer_threads = std::clamp<int64_t>(std::min<int64_t>(128, most_threads()) / shape.inner_threads, 1,
-                                              std::max<int64_t>(rows, 32 / shape.inner_threads));
-    finish(shape, shape.inner_lanes > 1 ? 4 : 8);
-    return shape;
+    const int64_t rows = power_of_two(groups / recipe_.machine.processors, 1, 1024);
+    cover.outer_threads = std::clamp<int64_t>(std::min<int64_t>(128, most_threads()) / cover.inner_threads, 1,
+                                              std::max<int64_t>(rows, 32 / cover.inner_threads));
+    finish(cover, cover.inner_lanes > 1 ? 4 : 8);
+    return cover;
   }
 
-  [[nodiscard]] Shape shape_for_columns() const {
+  [[nodiscard]] Cover cover_for_columns() const {
     const Axes& outer = chain_[0].outer;
-    Shape shape = {.outer_lanes =
+    Cover cover = {.outer_lanes =
                        outer.empty() ? 1 : aligned_lanes(root().stage.axes[outer.back()].extent, lanes_)};
-    const int64_t vectors = ir::ceil_div(problems_, shape.outer_lanes);
+    const int64_t vectors = ir::ceil_div(problems_, cover.outer_lanes);
     const int64_t wanted = root().is_bounded() ? std::min(machine_threads() / vectors, length_ / 4) : 1;
     // Where one problem cannot be spread over several blocks, narrow blocks keep more processors busy.
     const bool is_narrow =
@@ -187,19 +202,19 @@ class Reduction {
         power_of_two(recipe_.choose_threads(is_narrow && wanted > 32 ? 512 : 256), 1, most_threads());
     const int64_t across =
         power_of_two(vectors, 1, recipe_.choose("column_threads", {is_narrow ? 8 : 32, 8, 16, 32, 64}));
-    shape.inner_threads = power_of_two(wanted, 1, threads / across);
-    shape.outer_threads = power_of_two(vectors, 1, threads / shape.inner_threads);
-    finish(shape, 8);
-    return shape;
+    cover.inner_threads = power_of_two(wanted, 1, threads / across);
+    cover.outer_threads = power_of_two(vectors, 1, threads / cover.inner_threads);
+    finish(cover, 8);
+    return cover;
   }
 
-  [[nodiscard]] bool factor(const Shape& shape) const {
+  [[nodiscard]] bool factor(const Cover& cover) const {
     if (chain_.size() > 1 || !recipe_.may_factor || !root().is_bounded() ||
         root().spatial.size() == ir::limits::rank)
       return false;
-    const int64_t blocks = ir::ceil_div(problems_, shape.outer_threads * shape.outer_lanes);
-    const int64_t run = shape.inner_threads * shape.inner_lanes * shape.steps;
-    const int64_t threads = shape.inner_threads * shape.outer_threads;
+    const int64_t blocks = ir::ceil_div(problems_, cover.outer_threads * cover.outer_lanes);
+    const int64_t run = cover.inner_threads * cover.inner_lanes * cover.steps;
+    const int64_t threads = cover.inner_threads * cover.outer_threads;
     // A second launch costs about as much as four round trips to memory.
     const int64_t most = length_ / run <= 8 ? 1 : length_ / run / 2;
     const int64_t usual = power_of_two(machine_threads() / (blocks * threads), 1, most);
@@ -211,29 +226,28 @@ class Reduction {
   }
 
   /// Deals a stage's inner axes out to the threads, with `lanes` of its outer loops innermost.
-  void walk_inner(const Link& link, const std::vector<Loop>& lanes, const Shape& shape) {
+  void walk_inner(const Link& link, const std::vector<Loop>& lanes, const Cover& cover) {
     const auto [trip, step, thread, lane] =
         s_.split(recipe_.join(link.stage.loops(link.inner)),
-                 {infer, shape.steps, shape.inner_threads, shape.inner_lanes});
+                 {infer, cover.steps, cover.inner_threads, cover.inner_lanes});
     s_.reorder(std::vector{thread, trip, step} +
                (along_rows_ ? lanes + std::vector{lane} : std::vector{lane} + lanes));
     s_.bind_thread(thread, along_rows_ ? thread_x : thread_y);
     // Without vectors in memory, arithmetic still gains from them.
     const bool is_scalar =
-        along_rows_ && shape.inner_lanes == 1 && shape.steps % 4 == 0 && !link.stage.stage.reducer;
+        along_rows_ && cover.inner_lanes == 1 && cover.steps % 4 == 0 && !link.stage.stage.reducer;
     is_scalar ? s_.vectorize(step) : s_.unroll(step);
     if (!is_scalar) s_.vectorize(along_rows_ || lanes.empty() ? lane : lanes.back());
     // Each pass over a row starts with what the one before it left in the cache.
-    if (!shape.is_resident && (&chain_.back() - &link) % 2 == 1) s_.reverse(trip);
-    if (shape.is_resident || link.inner.size() > 1 || !link.stage.is_bounded()) return;
+    if (!cover.is_resident && (&chain_.back() - &link) % 2 == 1) s_.reverse(trip);
+    if (cover.is_resident || link.inner.size() > 1 || !link.stage.is_bounded()) return;
     // All of a trip's loads start together, whatever branches its arithmetic has.
     const Read* read = link.stage.dominant_read();
     const ir::Stage* producer = read != nullptr ? producer_of(s_, read->buffer) : nullptr;
-    const Loop at = trip;
     if (read == nullptr || (producer != nullptr && producer->attachment)) return;
-    if (recipe_.attempt([&] { s_.cache_local(Tensor(read->buffer), at); }))
-      s_.pipeline(at, static_cast<int>(
-                          recipe_.choose("buffers", {chain_.size() > 1 && is_constant() ? 2 : 1, 1, 2})));
+    if (recipe_.attempt([&, at = trip] { s_.cache_local(Tensor(read->buffer), at); }))
+      s_.pipeline(trip, static_cast<int>(
+                            recipe_.choose("buffers", {chain_.size() > 1 && is_constant() ? 2 : 1, 1, 2})));
   }
 
   /// Reads once what several stages of the chain read.
@@ -266,13 +280,13 @@ class Reduction {
 bool schedule_reduction(const Recipe& recipe) {
   std::vector<Link> chain = chain_of(recipe);
   if (chain.size() > 1 && !chain[0].outer.empty()) {
-    Reduction whole(recipe, chain);
+    ChainSchedule whole(recipe, chain);
     if (whole.is_worth_chaining() && recipe.attempt([&] { whole.apply(); })) return true;
   }
   const Structure& root = recipe.root;
   if (root.is_local()) return false;
   if (!root.is_bounded() && root.reduced.size() > 1) return false;
-  Reduction(recipe, {{root, root.spatial, root.reduced}}).apply();
+  ChainSchedule(recipe, {{root, root.spatial, root.reduced}}).apply();
   return true;
 }
 

@@ -69,8 +69,7 @@ std::set<size_t> overlaps(const Structure& stage) {
 int64_t usual_lanes(const Structure& root) {
   const ir::Axis& x = root.stage.axes[root.spatial.back()];
   const Read* read = root.dominant_read();
-  const int64_t stride =
-      read == nullptr || read->indices.empty() ? 1 : ir::Affine(read->indices.back()).coefficient_of(x.var);
+  const int64_t stride = read == nullptr ? 1 : root.stride_of(*read, root.spatial.back());
   const int64_t widest = std::min<int64_t>(root.vector_lanes(), 8);
   const int64_t most = power_of_two(widest / std::max<int64_t>(stride, 1), 1, widest);
   // Two columns share enough of their windows to pay, even if their stores stay scalar.

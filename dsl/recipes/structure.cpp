@@ -23,6 +23,10 @@ int64_t capped_product(int64_t a, int64_t b) { return a > most_points / b ? most
 
 }  // namespace
 
+bool Read::is_gather() const {
+  return std::ranges::any_of(indices, &ir::ExprNode::reads_memory, &ir::Expr::get);
+}
+
 Structure::Structure(const Schedule& schedule, const ir::Stage& of)
     : stage(of), tensor(of.results[0].buffer) {
   const std::vector<Loop> handles = schedule.loops(tensor);
@@ -94,10 +98,18 @@ bool Structure::has_window(size_t axis) const {
   });
 }
 
+int64_t Structure::stride_of(const Read& read, size_t axis) const {
+  return read.indices.empty() ? 0 : ir::Affine(read.indices.back()).coefficient_of(stage.axes[axis].var);
+}
+
 bool Structure::is_local() const {
   constexpr int64_t longest_window = 81, longest_other = 8;
   const bool is_window = std::ranges::any_of(reduced, [&](size_t axis) { return has_window(axis); });
   return is_constant(reduced) && points(reduced) <= (is_window ? longest_window : longest_other);
+}
+
+const Read& Structure::read_of(const Tensor& operand) const {
+  return *std::ranges::find(reads, operand.buffer(), &Read::buffer);
 }
 
 const Read* Structure::dominant_read() const {
@@ -144,7 +156,7 @@ std::optional<Contraction> as_contraction(const Structure& structure) {
   std::vector<Axes> lacking;
   for (const Read& read : structure.reads) {
     if (!read.in_terms || without(read.axes, structure.spatial).empty()) continue;
-    if (std::ranges::any_of(read.indices, &ir::ExprNode::reads_memory, &ir::Expr::get)) return std::nullopt;
+    if (read.is_gather()) return std::nullopt;
     const Axes missing = without(structure.spatial, read.axes);
     if (missing != structure.spatial && std::ranges::count(lacking, missing) == 0) lacking.push_back(missing);
   }
@@ -182,10 +194,7 @@ std::vector<const ir::Stage*> readers_of(const Schedule& schedule, const ir::Sta
   const std::vector<ir::Stage>& stages = schedule.plan().stages;
   std::vector<const ir::Stage*> readers;
   for (const ir::Stage& other : std::span(stages).subspan(&stage - stages.data() + 1)) {
-    if (std::ranges::any_of(ir::loads_in(other),
-                            [&](const ir::Expr& read) { return ir::produces(stage, read->buffer); })) {
-      readers.push_back(&other);
-    }
+    if (ir::reads(other, stage)) readers.push_back(&other);
   }
   return readers;
 }
@@ -196,7 +205,7 @@ bool is_movable(const Schedule& schedule, const ir::Stage& stage) {
   const ir::Plan& plan = schedule.plan();
   return is_free(stage) && !ir::ordered_axis(stage) &&
          std::ranges::none_of(stage.results, [&](const ir::Result& result) {
-           return std::ranges::count(plan.bindings, result.buffer, &ir::Binding::buffer) > 0 ||
+           return ir::is_argument(plan, result.buffer) ||
                   std::ranges::count(plan.caches, result.buffer, &ir::Cache::source) > 0;
          });
 }

@@ -17,6 +17,9 @@ struct Read {
   Axes axes;              // that it uses
   Axes contiguous;        // that step through its last dimension one element at a time
   bool in_terms = false;  // of the stage's reduction
+
+  /// Whether an index comes from data.
+  [[nodiscard]] bool is_gather() const;
 };
 
 /// A stage that still has one loop for each axis.
@@ -40,8 +43,12 @@ class Structure {
 
   /// Whether the axis shares an index with a reduction axis, as in x[i + r].
   [[nodiscard]] bool has_window(size_t axis) const;
+  /// How far a step of the axis moves along the read's last dimension.
+  [[nodiscard]] int64_t stride_of(const Read& read, size_t axis) const;
   /// Whether the reduction is short enough to unroll, or absent.
   [[nodiscard]] bool is_local() const;
+  /// The first read of a tensor that the stage does read.
+  [[nodiscard]] const Read& read_of(const Tensor& operand) const;
   /// The read that touches the most memory; null if there is none.
   [[nodiscard]] const Read* dominant_read() const;
   /// Elements of the stage's widest stored or streamed type in 16 bytes.

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "dsl/recipes/recipe.h"
-#include "ir/affine.h"
 
 namespace lanewise::dsl {
 namespace {
@@ -18,16 +17,24 @@ struct SideOption {
   int64_t blocks;
 };
 
-std::vector<SideOption> side_options(const Structure& root, const Axes& side) {
+/// Whether a thread may take that many elements of a row. Along a window, other counts than powers of two let
+/// whole waves cover the row exactly.
+bool suits_row(int64_t registers, int64_t row, bool is_window, const Machine& machine) {
+  if (registers >= 2 * row) return false;
+  if (std::has_single_bit<uint64_t>(registers)) return registers < 16 || !is_window;
+  if (!is_window || row % registers != 0) return false;
+  return (registers == 7 && row % 4 != 0) ||
+         (machine.vendor == Vendor::nvidia && std::has_single_bit<uint64_t>(row / registers));
+}
+
+std::vector<SideOption> side_options(const Structure& root, const Axes& side, const Machine& machine) {
   const int64_t inner = root.extent(side.back()),
                 outer = side.size() > 1 ? root.extent(side[side.size() - 2]) : 1;
-  const int64_t rest = root.points(side) / inner / outer;
+  const int64_t rest = std::max<int64_t>(root.points(side) / inner / outer, 1);
   const bool is_window = root.has_window(side.back());
   std::vector<SideOption> options;
-  for (const int64_t registers : {1, 2, 4, 7, 8, 16}) {
-    if (registers >= 2 * inner || (registers == 7 && (!is_window || inner % 7 != 0 || inner % 4 == 0)) ||
-        (registers == 16 && is_window))
-      continue;
+  for (const int64_t registers : {1, 2, 4, 7, 8, 10, 12, 14, 16}) {
+    if (!suits_row(registers, inner, is_window, machine)) continue;
     const int64_t whole = ceil_div(inner, registers);
     std::set<int64_t> counts = {std::min<int64_t>(whole, 32)};
     for (int64_t threads = 2; threads < std::min<int64_t>(whole, 32); threads *= 2) counts.insert(threads);
@@ -49,17 +56,14 @@ std::vector<SideOption> side_options(const Structure& root, const Axes& side) {
 bool suits_banks(const Tiling& tiling, const Structure& root, size_t column) {
   if (root.has_window(column)) {
     const auto shares_a_bank = [&](const Read& read) {
-      if (!read.in_terms || read.indices.empty()) return false;
-      const int64_t stride = ir::Affine(read.indices.back()).coefficient_of(root.stage.axes[column].var);
-      return stride != 0 && stride * tiling.columns.registers % 16 == 0;
+      const int64_t stride = root.stride_of(read, column);
+      return read.in_terms && stride != 0 && stride * tiling.columns.registers % 16 == 0;
     };
     return tiling.rows.threads % 8 == 0 && tiling.columns.threads % 4 == 0 &&
            std::ranges::none_of(root.reads, shares_a_bank);
   }
   return tiling.batch_threads == 1 || std::has_single_bit<uint64_t>(tiling.threads());
 }
-
-double real(int64_t value) { return static_cast<double>(value); }
 
 /// Its constants are fitted to an H100, in cycles of one scheduler.
 class Model {
@@ -68,7 +72,8 @@ class Model {
       : machine_(machine),
         depth_(real(root.points(root.reduced))),
         cost_(real(root.cost())),
-        is_constant_(root.is_constant(root.spatial)) {
+        is_constant_(root.is_constant(root.spatial)),
+        keeps_filter_(!taps_of_kept_filter(root, contraction, machine).empty()) {
     for (const size_t axis : root.reduced)
       taps_ *= root.has_window(axis) && root.extent(axis) <= 11 ? real(root.extent(axis)) : 1;
     if (!root.has_window(contraction.columns.back())) taps_ = 1;
@@ -81,7 +86,11 @@ class Model {
         continue;
       const bool is_aligned = aligned_lanes(read.buffer->shape.back(), 4) == 4;
       // Short rows, such as a filter's, come in scattered pieces.
-      (is_columns ? column_cost_ : row_cost_) = taps_ > 1 && !is_columns ? 24 : is_aligned ? 3 : 7;
+      (is_columns ? column_cost_ : row_cost_) = taps_ > 1 && !is_columns ? (keeps_filter_ ? 6 : 24)
+                                                : is_aligned             ? 3
+                                                                         : 7;
+      if (is_columns && taps_ > 1)
+        stride_ = real(std::max<int64_t>(root.stride_of(read, contraction.columns.back()), 1));
     }
   }
 
@@ -96,16 +105,18 @@ class Model {
            tiling.threads() <= std::min(machine_.max_threads, 256);
   }
 
-  void estimate(Tiling& tiling, int64_t blocks) const {
+  void estimate(Tiling& tiling, double blocks) const {
     const double sums = real(tiling.sums()), threads = real(tiling.threads());
     const double waves = real(ceil_div(tiling.threads(), machine_.wave_size)),
                  schedulers = machine_.schedulers;
-    const double reads =
-        reads_of(tiling.rows.registers) +
-        (taps_ > 1 ? (real(tiling.columns.registers) / 4 + 2) / 3 : reads_of(tiling.columns.registers));
+    const double reads = (keeps_filter_ ? real(tiling.rows.registers) / 3 : reads_of(tiling.rows.registers)) +
+                         (taps_ > 1 ? (stride_ * real(tiling.columns.registers) / 4 + 2) / 3
+                                    : reads_of(tiling.columns.registers));
     const double row = real(tiling.columns.registers * tiling.columns.threads);
     const double halo =
-        taps_ > 1 ? std::min(1.0, (1 + 2 / real(tiling.columns.outer_threads)) * (1 + 12 / row) / taps_) : 1;
+        taps_ > 1
+            ? std::min(1.0, (stride_ + 2 / real(tiling.columns.outer_threads)) * (stride_ + 12 / row) / taps_)
+            : 1;
     const double rows = real(tiling.rows.elements() * tiling.batch_threads);
     const double columns = real(tiling.columns.elements() * tiling.batch_threads) * halo,
                  staged = rows + columns;
@@ -116,7 +127,7 @@ class Model {
     const double step = std::max(1.15 * sums * cost_ + 2.5 * reads + copying + 1, 10 * reads);
 
     // With run-time sizes, the last round of blocks is half empty on average.
-    const double share = real(blocks * tiling.parts) / machine_.processors;
+    const double share = blocks * real(tiling.parts) / machine_.processors;
     const double each = is_constant_ ? std::ceil(share) : share / 2 + 0.25;
     const double registers = sums * real(words_) + 8 * reads + 32 + (taps_ > 1 ? 24 : 0);
     const double resident =
@@ -144,8 +155,8 @@ class Model {
 
   const Machine& machine_;
   double depth_, cost_;
-  bool is_constant_;
-  double taps_ = 1;
+  bool is_constant_, keeps_filter_;
+  double taps_ = 1, stride_ = 1;
   double row_cost_ = 3, column_cost_ = 3;  // of copying one element
   int64_t words_ = 0;
 };
@@ -161,6 +172,21 @@ int64_t Tiling::code() const {
   return digits;
 }
 
+Axes taps_of_kept_filter(const Structure& root, const Contraction& contraction, const Machine& machine) {
+  constexpr int64_t most_taps = 9;
+  const auto has_window = [&](size_t axis) { return root.has_window(axis); };
+  const Axes taps(std::ranges::find_if(root.reduced, has_window), root.reduced.end());
+  const auto suits = [&](const Read& read) {
+    return !read.in_terms || !contains(read.axes, contraction.rows.back()) ||
+           contains(read.contiguous, taps.back());
+  };
+  const bool is_small = !taps.empty() && taps != root.reduced && std::ranges::all_of(taps, has_window) &&
+                        root.is_constant(taps) && root.points(taps) <= most_taps;
+  const bool is_kept = machine.has_async_copy && is_small && has_window(contraction.columns.back()) &&
+                       !has_window(contraction.rows.back()) && std::ranges::all_of(root.reads, suits);
+  return is_kept ? taps : Axes{};
+}
+
 std::vector<Tiling> best_tilings(const Structure& root, const Contraction& contraction,
                                  const Machine& machine, bool may_factor) {
   const Model model(root, contraction, machine);
@@ -169,19 +195,20 @@ std::vector<Tiling> best_tilings(const Structure& root, const Contraction& contr
 
   const int64_t most_parts =
       may_factor ? std::min<int64_t>(root.extent(root.reduced[0]) / 16, root.points(root.reduced) / 64) : 1;
-  const std::vector<SideOption> column_options = side_options(root, contraction.columns);
+  const std::vector<SideOption> column_options = side_options(root, contraction.columns, machine);
   std::vector<Tiling> tilings;
-  for (const auto& [rows, row_blocks] : side_options(root, contraction.rows)) {
+  for (const auto& [rows, row_blocks] : side_options(root, contraction.rows, machine)) {
     for (const auto& [columns, column_blocks] : column_options) {
       Tiling tiling = {rows, columns};
-      if (row_blocks * column_blocks == 1)
+      if (row_blocks == 1 && column_blocks == 1)
         tiling.batch_threads = power_of_two(last_batch, 1, std::min<int64_t>(128 / tiling.threads(), 64));
       if (!model.fits(tiling)) continue;
-      const int64_t blocks = row_blocks * column_blocks * ceil_div(batches, tiling.batch_threads);
+      const double blocks =
+          real(row_blocks) * real(column_blocks) * real(ceil_div(batches, tiling.batch_threads));
       do {
         model.estimate(tiling, blocks);
         tilings.push_back(tiling);
-      } while ((tiling.parts *= 2) <= most_parts && blocks * tiling.parts <= 4 * int64_t{machine.processors});
+      } while ((tiling.parts *= 2) <= most_parts && blocks * real(tiling.parts) <= 4.0 * machine.processors);
     }
   }
   // On NVIDIA the model is fitted to timings, in which a few conflicts are already paid for.

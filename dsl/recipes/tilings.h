@@ -32,6 +32,10 @@ struct Tiling {
   [[nodiscard]] int64_t code() const;
 };
 
+/// A small filter is best copied as it is stored and read along its taps, since a transposed tile has to pass
+/// through registers. Returns the taps' axes if the rows' operand is such a filter.
+Axes taps_of_kept_filter(const Structure& root, const Contraction& contraction, const Machine& machine);
+
 /// The most promising tilings, best first, by a model of instruction issue, shared memory and idle
 /// processors.
 std::vector<Tiling> best_tilings(const Structure& root, const Contraction& contraction,

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "dsl/recipes/recipe.h"
-#include "ir/error.h"
 
 namespace lanewise::dsl {
 
@@ -12,7 +11,7 @@ bool schedule_transpose(const Recipe& recipe) {
   const size_t x = root.spatial.back();
   const auto is_crossed = [&](const Read& read) {
     return read.contiguous.size() == 1 && read.contiguous[0] != x && contains(read.axes, x) &&
-           std::ranges::none_of(read.indices, &ir::ExprNode::reads_memory, &ir::Expr::get);
+           !read.is_gather();
   };
   const auto crossed = std::ranges::find_if(root.reads, is_crossed);
   if (crossed == root.reads.end() || root.extent(x) < 4) return false;
@@ -48,8 +47,7 @@ bool schedule_transpose(const Recipe& recipe) {
   s.unroll(pass);
   s.vectorize(lane);
   for (const Tensor& tensor : staged) s.cache_shared(tensor, block);
-  if (recipe.tile_bytes(shared) * 5 / 4 > recipe.machine.max_shared_bytes)
-    throw ScheduleError("the tiles are too large");
+  require_room(recipe.tile_bytes(shared) * 5 / 4, recipe.machine.max_shared_bytes);
   return true;
 }
 

@@ -116,13 +116,18 @@ void Contraction::add_products(const Expr& term) {
   }
 }
 
+Expr before_widening(const Expr& factor) {
+  const bool widens =
+      factor->op == Op::Cast && (factor->dtype() != f32 || is_storage_float(factor->args[0]->dtype()));
+  return widens ? factor->args[0] : factor;
+}
+
 Expr Contraction::operand_of(const Expr& factor) const {
-  const DType narrow = factor->op == Op::Cast ? factor->args[0]->dtype() : factor->dtype();
-  if (factor->dtype() == f32) return is_storage_float(narrow) ? factor->args[0] : factor;
-  if (narrow != i8)
+  Expr operand = before_widening(factor);
+  if (factor->dtype() != f32 && operand->dtype() != i8)
     refuse(fmt::format("its factor {} is {}, and integer factors must be i8", to_string(factor),
-                       name_of(narrow)));
-  return factor->args[0];
+                       name_of(operand->dtype())));
+  return operand;
 }
 
 void Contraction::sort_loops(const Exprs& place) {

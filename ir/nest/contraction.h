@@ -10,6 +10,10 @@ namespace lanewise::ir {
 Scope claim_waves(NestBuilder& builder, const Stage& stage, std::span<const LoopInstance> loops, size_t box,
                   Space destination);
 
+/// What a matrix instruction would take for a factor: the factor without the cast that the instruction
+/// implies.
+Expr before_widening(const Expr& factor);
+
 class Contraction {
  public:
   /// `term` is added where `counts` holds, to the result at `place`.

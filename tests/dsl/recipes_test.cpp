@@ -6,7 +6,9 @@
 
 #include "dsl/recipes.h"
 #include "ir/program.h"
+#include "ir/visit.h"
 #include "tests/support/correct.h"
+#include "tests/support/values.h"
 
 namespace lanewise::testing {
 namespace {
@@ -76,6 +78,30 @@ Arguments depthwise(I images, I channels, I n) {
               "Y")};
 }
 
+Arguments convolution(int channels, I n, int filters) {
+  const Tensor X = input({2, channels, n, n}), W = input({filters, channels, 3, 3}, "W"),
+               P = zero_padded(X, 1);
+  const ReduceAxis c = reduce_axis(channels, "c"), r = reduce_axis(3, "r"), s = reduce_axis(3, "s");
+  const auto element = [&](I b, I f, I y, I x) {
+    return sum(P(b, c, y + r, x + s) * W(f, c, r, s), {c, r, s});
+  };
+  return {X, W, compute({2, filters, n, n}, element, "Y")};
+}
+
+Arguments prefix_sums(const Shape& shape, int axis) {
+  const Tensor X = input(shape);
+  const auto element = [&](const Tensor& S, I i, I j) {
+    return (axis == 0 ? select(i > 0, S(i - 1, j), 0) : select(j > 0, S(i, j - 1), 0)) + X(i, j);
+  };
+  return {X, recurrence(shape, f32, element, "S", {.axis = axis})};
+}
+
+Arguments all_pairs(I n) {
+  const Tensor X = input({n, 2});
+  const ReduceAxis j = reduce_axis(n, "j");
+  return {X, compute({n}, [&](I i) { return sum(abs(X(i, 0) - X(j, 0)) + abs(X(i, 1) - X(j, 1)), j); }, "U")};
+}
+
 std::vector<Kind> kinds() {
   return {
       {"Product", [](I n) { return product(n, false); }, 4096},
@@ -110,18 +136,7 @@ std::vector<Kind> kinds() {
        4096, 2},
       {"SmallProducts", [](I n) { return small_products(n, 16); }, 262144},
       {"SmallOddProducts", [](I n) { return small_products(n, 13); }, 100003},
-      {"Convolution",
-       [](I n) -> Arguments {
-         const Tensor X = input({2, 8, n, n}), W = input({16, 8, 3, 3}, "W"), P = zero_padded(X, 1);
-         const ReduceAxis c = reduce_axis(8, "c"), r = reduce_axis(3, "r"), s = reduce_axis(3, "s");
-         return {
-             X, W,
-             compute(
-                 {2, 16, n, n},
-                 [&](I b, I f, I y, I x) { return sum(P(b, c, y + r, x + s) * W(f, c, r, s), {c, r, s}); },
-                 "Y")};
-       },
-       448},
+      {"Convolution", [](I n) { return convolution(8, n, 16); }, 448},
       {"StridedConvolution",
        [](I n) -> Arguments {
          const Tensor X = input({2, 4, n * 2 + 1, n * 2 + 1}), W = input({32, 4, 3, 3}, "W");
@@ -221,15 +236,10 @@ std::vector<Kind> kinds() {
                      "X")};
        },
        262144},
-      {"PrefixSums",
-       [](I n) -> Arguments {
-         const Tensor X = input({n, n * 4});
-         return {
-             X, recurrence(
-                    X.shape(), f32,
-                    [&](const Tensor& S, I i, I j) { return select(j > 0, S(i, j - 1), 0) + X(i, j); }, "S")};
-       },
-       4096},
+      {"PrefixSums", [](I n) { return prefix_sums({n, n * 4}, 1); }, 4096},
+      {"LongPrefixSums", [](I n) { return prefix_sums({n, n * 16 + 1}, 1); }, 1024},
+      {"PrefixSumsDownColumns", [](I n) { return prefix_sums({n * 16, n}, 0); }, 1024},
+      {"AllPairs", all_pairs, 8192},
       {"TwoOutputs",
        [](I n) -> Arguments {
          const Tensor X = input({n, n}), bias = input({n}, "bias");
@@ -289,6 +299,32 @@ TEST(RecipesOnAmd, WeightsThatDifferByThreadTakeOneRegisterEach) {
   const Kernel kernel = build(depthwise(64, 192, 56), "rocm:gfx1100");
   EXPECT_EQ(kernel.resources()[0].spill_bytes, 0);
   EXPECT_LT(kernel.resources()[0].registers.value(), 4 * 49);
+}
+
+TEST(RecipesOnNvidia, ASmallFilterIsCopiedAsItIsStored) {
+  const ir::Program program = lowered(auto_schedule(convolution(32, 56, 256), "cuda:sm_90"), "cuda:sm_90");
+  ir::for_each_stmt(program.launches[0].body, [](const ir::Stmt& s) {
+    const auto* store = ir::as<ir::Store>(s);
+    EXPECT_FALSE(store != nullptr && store->buffer->space == shared) << "a copy goes through registers";
+  });
+  EXPECT_GT(count_statements<ir::AsyncCopy>(program.launches[0].body), 0);
+  for (const int channels : {1, 3, 130})
+    expect_correct(auto_schedule(convolution(channels, 14, 8), "cuda:sm_90"),
+                   {.runners = {"simulate:cuda:sm_90"}});
+}
+
+TEST(RecipesOnNvidia, FewLongSequencesLoadThroughARing) {
+  const Schedule s = auto_schedule(prefix_sums({64, 65536}, 1), "cuda:sm_90");
+  EXPECT_GT(count_statements<ir::AsyncCopy>(lowered(s, "cuda:sm_90").launches[0].body), 0);
+}
+
+TEST(RecipeScope, InlinesALongChainWhole) {
+  const Tensor X = input({8}, "X", i32);
+  Tensor last = X;
+  for (int n = 0; n < 170; ++n) last = compute({8}, [&](I i) { return (last(i) ^ n) + 1; });
+  const Schedule s = auto_schedule({X, last}, "host");
+  EXPECT_EQ(s.stages().size(), 1);
+  expect_correct(s);
 }
 
 TEST(RecipeScope, LeavesAScheduledStageAndItsProducersAsWritten) {
