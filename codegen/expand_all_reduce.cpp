@@ -95,7 +95,8 @@ class AllReducer {
           (&digit == &across ? (lanes > 1 ? partner * lanes + lane_ % lanes : partner) : digit.value) * slots;
       slots *= digit.radix;
     }
-    Stmts reads;
+    Stmts reads, long_reads;
+    const Expr rest = loop_variable("partner", std::max(each - 1, 1));
     for (const AllReduce& all : batch_) {
       Exprs others;
       for (const Expr& own : all.registers) {
@@ -110,13 +111,13 @@ class AllReducer {
       const Stmt take_in = accumulate(*all.reducer, all.registers, others, boolean(true));
       reads.push_back(assign(all.registers, substitute(others, {{partner, 0}})));
       if (each > widest_exchange) {
-        const Expr rest = loop_variable("partner", each - 1);
-        reads.push_back(make(For{rest, each - 1, substitute(take_in, {{partner, rest + 1}})}));
+        long_reads.push_back(substitute(take_in, {{partner, rest + 1}}));
       } else {
         for (int n = 1; n < each; ++n) reads.push_back(substitute(take_in, {{partner, n}}));
       }
     }
     code_.push_back(block(reads));
+    if (!long_reads.empty()) code_.push_back(make(For{rest, each - 1, block(long_reads)}));
     for (int distance = lanes / 2; distance >= 1; distance /= 2) shuffle(distance);
     across.state = Digit::State::reduced;
   }
