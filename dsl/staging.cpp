@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <utility>
 
 #include "dsl/prints.h"
@@ -15,6 +16,7 @@ using namespace ir;
 using ir::Expr;
 
 bool is_reduce_node(const Expr& e) { return e->op == Op::Reduce; }
+bool has_reduction(const Expr& e) { return has_node(e, is_reduce_node); }
 
 bool is_unbounded_reduction(const Expr& e) {
   return is_reduce_node(e) && !std::ranges::all_of(reduction_of(e).extents, [](const Expr& extent) {
@@ -25,7 +27,7 @@ bool is_unbounded_reduction(const Expr& e) {
 /// A stage's loop takes its extent from a bound or from a plain formula. Only a serial one runs code for it.
 bool must_run_serially(const Expr& reduction) {
   return std::ranges::any_of(reduction_of(reduction).extents, [](const Expr& extent) {
-    return !largest_extent(extent) && (has_prints(extent) || has_node(extent, is_reduce_node));
+    return !largest_extent(extent) && (has_prints(extent) || has_reduction(extent));
   });
 }
 
@@ -76,15 +78,9 @@ void adopt_reductions(Stage& stage) {
   value = substitute(value, totals);
 }
 
-Stage make_stage(const Buffer& buffer, const Exprs& axes, const Expr& value) {
-  Stage stage = {.name = buffer->name, .results = {{buffer, axes, value}}};
-  for (size_t d = 0; d < axes.size(); ++d) stage.axes.push_back({axes[d], buffer->shape[d]});
-  adopt_reductions(stage);
-  return stage;
-}
-
 /// Reductions run on both sides of a select. On the side not taken, an extent from data could be anything.
-Expr empty_untaken_reductions(const Expr& value) {
+/// Handles the selects whose conditions `is_due` picks.
+Expr empty_untaken_reductions(const Expr& value, const std::function<bool(const Expr&)>& is_due) {
   if (!has_node(value, is_unbounded_reduction)) return value;
   const auto only_where = [](const Expr& taken, const Expr& side) {
     return Rewriter([&](const Expr& e) {
@@ -95,10 +91,33 @@ Expr empty_untaken_reductions(const Expr& value) {
     })(side);
   };
   return Rewriter([&](const Expr& e) {
-    if (e->op != Op::Select || has_node(e->args[0], is_reduce_node)) return e;
+    if (e->op != Op::Select || !is_due(e->args[0])) return e;
     const Expr taken = without_prints(e->args[0]);
     return select(e->args[0], only_where(taken, e->args[1]), only_where(!taken, e->args[2]));
   })(value);
+}
+
+/// A condition that holds a reduction guards extents only once that has found its place, in an earlier stage
+/// or in this one. So it never changes which stages and loops there are.
+Stage make_stage(const Buffer& buffer, const Exprs& axes, const Expr& value,
+                 const std::vector<Stage>& hoisted) {
+  const auto is_hoisted = [&](const Expr& e) {
+    return std::ranges::any_of(hoisted,
+                               [&](const Stage& other) { return other.results[0].buffer == e->buffer; });
+  };
+  const auto is_known_before = [&](const Expr& condition) {
+    return has_node(condition, is_hoisted) && !has_reduction(condition);
+  };
+  Stage stage = {.name = buffer->name,
+                 .results = {{buffer, axes, empty_untaken_reductions(value, is_known_before)}}};
+  for (size_t d = 0; d < axes.size(); ++d) stage.axes.push_back({axes[d], buffer->shape[d]});
+  adopt_reductions(stage);
+  const auto is_reduced_here = [&](const Expr& condition) {
+    return has_reduction(condition) || uses_any(condition, stage.totals);
+  };
+  for (Expr& term : stage.terms) term = empty_untaken_reductions(term, is_reduced_here);
+  stage.results[0].value = empty_untaken_reductions(stage.results[0].value, is_reduced_here);
+  return stage;
 }
 
 class Hoister {
@@ -141,7 +160,7 @@ class Hoister {
       const Buffer buffer = make_buffer({.name = compute_->name + "_" + reduction->reducer->name,
                                          .dtype = reduction->dtype(),
                                          .shape = shape});
-      stages_.push_back(make_stage(buffer, axes, reduction));
+      stages_.push_back(make_stage(buffer, axes, reduction, stages_));
       read = load(buffer, axes);
     }
     return read;
@@ -158,7 +177,7 @@ class Hoister {
 std::vector<Stage> stages_of(const Buffer& compute) {
   const Definition& definition = *compute->definition;
   bool reads_other_threads = false;
-  Expr value = empty_untaken_reductions(guard_prints(definition.value));
+  Expr value = empty_untaken_reductions(guard_prints(definition.value), std::not_fn(has_reduction));
   if (definition.self) {
     value = Rewriter([&](const Expr& e) {
       if (e->buffer != definition.self) return e;
@@ -169,7 +188,7 @@ std::vector<Stage> stages_of(const Buffer& compute) {
     })(value);
   }
   std::vector<Stage> stages;
-  Stage stage = make_stage(compute, definition.axes, Hoister(compute, stages)(value, false));
+  Stage stage = make_stage(compute, definition.axes, Hoister(compute, stages)(value, false), stages);
   if (definition.self) stage.axes[definition.ordered_axis].kind = AxisKind::ordered;
   stage.reversed = definition.reversed;
   stage.launch_per_step = reads_other_threads;

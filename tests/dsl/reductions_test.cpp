@@ -206,6 +206,26 @@ TEST(Reductions, AnExtentOnTheSideNotTakenCostsNothing) {
                 {.inputs = {{"L", listed({2, 1e14, 6})}, {"X", all(1)}}});
 }
 
+TEST(Reductions, NorDoesItWhereAReductionPicksTheSide) {
+  const Tensor L = placeholder({3}, i64, "L"), X = placeholder({6}, f32, "X");
+  const ReduceAxis r = reduce_axis(2, "r"), any = reduce_axis(3, "any");
+  const auto checked_sum = [&](const Expr& i, const Expr& length) {
+    const ReduceAxis k = reduce_axis(L(i), "k");
+    return select(length > 7, -1, sum(X(k % 6), k));
+  };
+  const auto own_sum = [&](const Expr& i) { return checked_sum(i, reduce_max(L(i) + r, r)); };
+  const auto expect_sums = [&](const Tensor& sums, size_t loops, const auto& expected) {
+    const Schedule s({L, X, sums});
+    EXPECT_EQ(s.loops(sums).size(), loops);  // as saved traces have them
+    expect_values(s, expected, {.inputs = {{"L", listed({2, 1e14, 6})}, {"X", all(1)}}});
+  };
+  expect_sums(compute({3}, own_sum, "own"), 2, listed({2, -1, 6}));
+  expect_sums(compute({1}, [&](const Expr&) { return sum(own_sum(any), any); }, "nested"), 2, listed({7}));
+  expect_sums(compute(
+                  {3}, [&](const Expr& i) { return checked_sum(i, reduce_max(L(any), any)); }, "hoisted"),
+              2, all(-1));
+}
+
 TEST(Reductions, MistakesAreRefusedAtDefinition) {
   const Tensor A = placeholder({4}, f32, "A");
   const ReduceAxis k = reduce_axis(4, "k");
