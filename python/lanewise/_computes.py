@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def _index_names(fn: object, shape: object, name: str, leading: int = 0) -> list[str]:
     """One name for each dimension, or none if `fn` does not name them all."""
-    if not callable(fn):
+    if not callable(fn) or isinstance(fn, Tensor):
         raise DefinitionError(
             f"'{name}': expected a function of the indices, as in `lambda i: A[i]`, but got {fn!r}"
         )

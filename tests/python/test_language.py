@@ -160,6 +160,8 @@ def test_mistakes_in_a_compute(fn, message):
         (lambda: lw.compute((2, 3), lambda i: 0, "C"), r"'C' has rank 2, but its function takes \(i\)"),
         (lambda: lw.recurrence((2,), lw.f32, lambda i: 0, "R"), "the tensor itself and then one index"),
         (lambda: lw.compute((2,), 3, "C"), "expected a function of the indices"),
+        (lambda: lw.compute((2,), lw.placeholder(2), "C"), "'C': expected a function of the indices"),
+        (lambda: lw.tune(lw.placeholder(2), "host"), "tune: expected a Schedule, or a list"),
         (lambda: lw.placeholder((2,), np.float32), "such as lanewise.f32, but got the class numpy.float32"),
         (lambda: lw.placeholder((2,), lw.f32, 7), "a string for the name, but got the int 7"),
         (lambda: lw.Schedule([lw.size_var("n")]), "sizes are read from the arrays"),
