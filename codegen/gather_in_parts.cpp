@@ -1,7 +1,6 @@
 #include <utility>
 
 #include "codegen/passes.h"
-#include "codegen/queries.h"
 #include "codegen/shared_tiles.h"
 #include "ir/visit.h"
 

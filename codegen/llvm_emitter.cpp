@@ -166,21 +166,8 @@ class KernelEmitter {
     }
     Value* lane = builder_.CreateAnd(thread, wave - 1);
     Value* operand = arithmetic_.convert(expressions_.value(shuffle.operand), shuffle.operand->dtype(), i32);
-    Value* source = nullptr;
-    switch (shuffle.mode) {
-      case ir::ShuffleMode::bitwise_xor:
-        source = builder_.CreateXor(lane, operand);
-        break;
-      case ir::ShuffleMode::index:
-        source = builder_.CreateAnd(operand, wave - 1);
-        break;
-      case ir::ShuffleMode::up:
-        source = builder_.CreateSub(lane, operand);
-        break;
-      case ir::ShuffleMode::down:
-        source = builder_.CreateAdd(lane, operand);
-        break;
-    }
+    const bool is_xor = shuffle.mode == ir::ShuffleMode::bitwise_xor;
+    Value* source = is_xor ? builder_.CreateXor(lane, operand) : builder_.CreateAnd(operand, wave - 1);
 
     Value* lanes = builder_.getInt32(wave);
     if (launch_.threads() % wave != 0) {
@@ -188,16 +175,13 @@ class KernelEmitter {
           builder_.CreateSub(builder_.getInt32(launch_.threads()), builder_.CreateSub(thread, lane));
       lanes = builder_.CreateBinaryIntrinsic(llvm::Intrinsic::umin, lanes, from_here_on);
     }
-    LaneExchange exchange{
-        .source = builder_.CreateSelect(builder_.CreateICmpULT(source, lanes), source, lane),
-        .mode = shuffle.mode};
+    LaneExchange exchange{.source =
+                              builder_.CreateSelect(builder_.CreateICmpULT(source, lanes), source, lane)};
     const std::optional<int64_t> constant = ir::as_integer(shuffle.operand);
-    if (constant && *constant >= 0 && *constant < wave) {
+    if (is_xor && constant && *constant >= 0 && *constant < wave) {
       // An xor stays within aligned groups of lanes, so it is enough that those are whole.
-      const int group = shuffle.mode == ir::ShuffleMode::bitwise_xor
-                            ? static_cast<int>(std::bit_ceil<uint64_t>(*constant + 1))
-                            : wave;
-      if (launch_.threads() % group == 0) exchange.operand = static_cast<int>(*constant);
+      const auto group = static_cast<int>(std::bit_ceil<uint64_t>(*constant + 1));
+      if (launch_.threads() % group == 0) exchange.xor_mask = static_cast<int>(*constant);
     }
     return exchange;
   }

@@ -26,12 +26,8 @@ LlvmExpressions::LlvmExpressions(LlvmTarget& target, LlvmArithmetic& arithmetic,
       arithmetic_(arithmetic),
       registers_(builder_, arithmetic, launch.body) {
   for (size_t n = 0; n < launch.buffers.size(); ++n) bases_[launch.buffers[n]] = {frame.arguments[n]};
-  int64_t used = 0;
-  for (const ir::Buffer& buffer : ir::buffers_in(launch, Space::shared)) {
-    used = ir::round_up(used, buffer->alignment);
-    bases_[buffer] = {.base = frame.shared, .constant = used};
-    used += ir::round_up(ir::bytes_of(buffer), 16);
-  }
+  for (const auto& [buffer, offset] : ir::shared_memory(launch).offsets)
+    bases_[buffer] = {.base = frame.shared, .constant = offset};
 }
 
 void LlvmExpressions::define(const Expr& var, const Emitted& value) {

@@ -1,5 +1,7 @@
 #include "codegen/llvm_target.h"
 
+#include "ir/visit.h"
+
 namespace lanewise::codegen {
 
 llvm::Value* Address::pointer(Builder& builder) const {
@@ -46,7 +48,7 @@ llvm::Function* LlvmTarget::begin_gpu_kernel(const ir::Launch& launch,
     pointer->addAttr(llvm::Attribute::getWithAlignment(module_.getContext(), llvm::Align(buffer->alignment)));
     if (buffer->may_alias) continue;
     pointer->addAttr(llvm::Attribute::NoAlias);
-    if (!ir::writes(launch, buffer)) pointer->addAttr(llvm::Attribute::ReadOnly);
+    if (!ir::writes_to(launch.body, buffer)) pointer->addAttr(llvm::Attribute::ReadOnly);
   }
   return kernel;
 }

@@ -38,9 +38,7 @@ struct Address {
 struct LaneExchange {
   llvm::Value* word = nullptr;
   llvm::Value* source = nullptr;  // the lane to read, which always exists
-  ir::ShuffleMode mode = ir::ShuffleMode::index;
-  /// If present, `source` is just what the mode makes of this constant, which is below the wave size.
-  std::optional<int> operand;
+  std::optional<int> xor_mask;    // if present, `source` is just the lane xor this
 };
 
 /// All that differs between CUDA, ROCm and the host. One object serves one module.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "codegen/bound_loops.h"
+#include "codegen/occupancy.h"
 #include "codegen/passes.h"
 #include "codegen/shared_tiles.h"
 #include "ir/nest/iteration.h"
@@ -18,13 +19,12 @@ int64_t resident_blocks(const Nest& nest, const Machine& machine) {
     if (buffer->space == local)
       registers += std::min<int64_t>(buffer->layout.size->range.high, 1024) * size_of(buffer->dtype) / 4;
   }
-  const int64_t waves = ceil_div(nest.block[0] * nest.block[1] * nest.block[2], int64_t{machine.wave_size});
-  const int64_t room = machine.schedulers * std::min<int64_t>(machine.waves_per_scheduler,
-                                                              machine.registers_per_scheduler / registers);
+  const int64_t threads = nest.block[0] * nest.block[1] * nest.block[2];
   const int64_t bytes = shared_tile_bytes(nest.body) + machine.shared_reserved_per_block + 1;
-  return machine.processors *
-         std::clamp<int64_t>(std::min(room / waves, machine.shared_per_processor / bytes), 1,
-                             machine.blocks_per_processor);
+  const int64_t blocks =
+      std::min({blocks_by_waves(machine, threads), blocks_by_registers(machine, threads, registers),
+                machine.shared_per_processor / bytes});
+  return machine.processors * std::clamp<int64_t>(blocks, 1, machine.blocks_per_processor);
 }
 
 }  // namespace

@@ -92,7 +92,7 @@ class KernelWriter {
   void open(bool packed) {
     std::vector<std::string> arguments, offsets;
     for (const Buffer& buffer : launch_.buffers) {
-      arguments.push_back(fmt::format("{} {}{}", pointer_type(buffer, 1, !writes(launch_, buffer)),
+      arguments.push_back(fmt::format("{} {}{}", pointer_type(buffer, 1, !writes_to(launch_.body, buffer)),
                                       buffer->may_alias ? "" : "restrict ",
                                       arrays_[buffer] = names_.claim(buffer->name)));
     }

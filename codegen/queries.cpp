@@ -28,12 +28,6 @@ Exprs own_loads(const Stmt& s) {
   return loads;
 }
 
-bool writes_to(const Stmt& s, const Buffer& buffer) {
-  bool found = false;
-  for_each_stmt(s, [&](const Stmt& inner) { found |= written_by(inner) == buffer; });
-  return found;
-}
-
 bool uses_f64(const Stmt& s) {
   bool found = false;
   for_each_node(s, [&](const Expr& e) { found |= e->dtype() == f64; });

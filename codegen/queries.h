@@ -14,7 +14,6 @@ bool can_evaluate(const ir::Expr& e);
 
 /// The Loads that `s` itself evaluates, without those of the statements in it. They may repeat.
 ir::Exprs own_loads(const ir::Stmt& s);
-bool writes_to(const ir::Stmt& s, const ir::Buffer& buffer);
 bool uses_f64(const ir::Stmt& s);
 /// The lanes of the widest access to each local buffer.
 std::unordered_map<ir::Buffer, int> widest_register_accesses(const ir::Stmt& body);

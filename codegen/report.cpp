@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "codegen/occupancy.h"
 #include "codegen/report_findings.h"
 #include "ir/error.h"
 #include "ir/limits.h"
@@ -40,31 +41,26 @@ HostValues choose_sizes(const ir::Program& program, const std::map<std::string, 
   return values;
 }
 
-int64_t waves_in_block(const LaunchReport& launch, const Machine& machine) {
-  return ir::ceil_div(int64_t{launch.threads}, int64_t{machine.wave_size});
-}
-
 void find_occupancy(LaunchReport& launch, const Machine& machine) {
-  const int64_t waves = waves_in_block(launch, machine),
-                slots = int64_t{machine.schedulers} * machine.waves_per_scheduler;
+  const int64_t waves = waves_in_block(machine, launch.threads);
   int64_t blocks = std::numeric_limits<int64_t>::max();
   const auto limit = [&](const char* name, int64_t most) {
     if (most >= blocks) return;
     blocks = most;
     launch.occupancy_limit = name;
   };
-  limit("waves", slots / waves);
+  limit("waves", blocks_by_waves(machine, launch.threads));
   // On AMD the limit is the number of barriers, which a block of one wave does without.
   if (waves > 1 || machine.vendor != Vendor::amd) limit("blocks", machine.blocks_per_processor);
   if (launch.registers) {
     const int64_t held = ir::round_up(std::max(*launch.registers, 1), machine.register_granule);
-    limit("registers", machine.registers_per_scheduler / held * machine.schedulers / waves);
+    limit("registers", blocks_by_registers(machine, launch.threads, held));
   }
   if (const int64_t bytes = launch.shared_bytes + machine.shared_reserved_per_block; bytes > 0) {
     limit("shared memory", machine.shared_per_processor / ir::round_up(bytes, machine.shared_granule));
   }
   launch.resident_blocks = static_cast<int>(blocks);
-  launch.occupancy = static_cast<double>(blocks * waves) / static_cast<double>(slots);
+  launch.occupancy = static_cast<double>(blocks * waves) / static_cast<double>(wave_slots(machine));
 }
 
 /// What one wave can keep in the first-level cache. NVIDIA's is what shared memory leaves of one store.
@@ -76,7 +72,7 @@ int64_t cache_share(const LaunchReport& launch, const Machine& machine) {
       machine.vendor == Vendor::nvidia ? machine.shared_per_processor - blocks * launch.shared_bytes : 0;
   // Waves drift apart, so each can count on the sectors of its last few requests.
   const int64_t last_requests = int64_t{2} * machine.wave_size * machine.sector_bytes;
-  return std::max((least_cache + spare) / (blocks * waves_in_block(launch, machine)), last_requests);
+  return std::max((least_cache + spare) / (blocks * waves_in_block(machine, launch.threads)), last_requests);
 }
 
 void note_narrowing(SampledAccess& access, const ir::Launch& launch) {

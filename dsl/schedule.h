@@ -28,7 +28,12 @@ struct Loop {
 inline constexpr int64_t infer = ir::inferred_factor;
 
 using Argument = std::variant<Tensor, ScalarArgument>;
-using Arguments = std::vector<Argument>;
+/// A kernel's arguments, in the order of a call.
+struct Arguments : std::vector<Argument> {
+  using vector::vector;
+  Arguments(std::vector<Argument> arguments) : vector(std::move(arguments)) {}
+  Arguments(const std::vector<Tensor>& tensors) : vector(tensors.begin(), tensors.end()) {}
+};
 
 struct ScheduleOptions {
   /// (output, input) pairs that a call may pass the same array for.

@@ -1,14 +1,12 @@
 #include <fmt/format.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <cmath>
-#include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "dsl/trace.h"
 #include "ir/error.h"
+#include "ir/files.h"
 #include "ir/limits.h"
 
 namespace lanewise {
@@ -80,13 +78,8 @@ std::string Trace::to_json() const {
 Trace Trace::from_json(const std::string& text) { return parse(text, "the trace"); }
 
 void Trace::save(const std::filesystem::path& path) const {
-  const std::filesystem::path draft = fmt::format("{}.{}.tmp", path.string(), gettid());
-  if ((std::ofstream(draft, std::ios::binary) << to_json()).flush() &&
-      std::rename(draft.c_str(), path.c_str()) == 0)
-    return;
-  const std::string reason = std::strerror(errno);
-  static_cast<void>(std::remove(draft.c_str()));
-  throw Error(fmt::format("cannot write {}: {}", path.string(), reason));
+  if (const auto problem = ir::replace_file(path, {to_json()}, /*durable=*/true))
+    throw Error(fmt::format("cannot write {}: {}", path.string(), *problem));
 }
 
 Trace Trace::load(const std::filesystem::path& path) {
@@ -96,7 +89,7 @@ Trace Trace::load(const std::filesystem::path& path) {
   if (size > largest_file)
     throw Error(fmt::format("cannot read {}: a trace has at most {} bytes", path.string(), largest_file));
   std::ifstream file(path, std::ios::binary);
-  if (!file) throw Error(fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));
+  if (!file) throw Error(fmt::format("cannot read {}: {}", path.string(), ir::last_system_error()));
   return parse({std::istreambuf_iterator<char>(file), {}}, path.string());
 }
 

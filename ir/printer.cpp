@@ -126,9 +126,9 @@ class Printer : public ExprPrinter {
   void print(const Print& message) { line("print({:?}, {})", message.text, joined(message.values)); }
 
   void print(const Shuffle& shuffle) {
-    constexpr std::array modes = {"xor", "index", "up", "down"};
     const std::string operands = joined(Exprs{shuffle.value, shuffle.operand});
-    line("{} = shuffle_{}({})", text(shuffle.var), modes[static_cast<size_t>(shuffle.mode)], operands);
+    line("{} = shuffle_{}({})", text(shuffle.var), shuffle.mode == ShuffleMode::index ? "index" : "xor",
+         operands);
   }
 
   void print(const Produce& produce) {

@@ -12,11 +12,14 @@ std::vector<Buffer> buffers_in(const Launch& launch, Space space) {
   return buffers;
 }
 
-int64_t shared_bytes(const Launch& launch) {
-  int64_t total = 0;
-  for (const Buffer& buffer : buffers_in(launch, Space::shared))
-    total = round_up(total, buffer->alignment) + round_up(bytes_of(buffer), 16);
-  return total;
+SharedMemory shared_memory(const Launch& launch) {
+  SharedMemory memory;
+  for (const Buffer& buffer : buffers_in(launch, Space::shared)) {
+    const int64_t start = round_up(memory.bytes, buffer->alignment);
+    memory.offsets.emplace_back(buffer, start);
+    memory.bytes = start + round_up(bytes_of(buffer), 16);
+  }
+  return memory;
 }
 
 bool has_same_map(const TensorCopy& a, const TensorCopy& b) { return a.tensor == b.tensor && a.box == b.box; }
@@ -29,12 +32,6 @@ std::vector<TensorCopy> tensor_maps(const Launch& launch) {
     if (copy != nullptr && std::ranges::none_of(maps, is_same)) maps.push_back(*copy);
   });
   return maps;
-}
-
-bool writes(const Launch& launch, const Buffer& buffer) {
-  bool found = false;
-  for_each_stmt(launch.body, [&](const Stmt& s) { found = found || written_by(s) == buffer; });
-  return found;
 }
 
 }  // namespace lanewise::ir

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/stmt.h"
@@ -101,12 +102,16 @@ struct Program {
 };
 
 std::vector<Buffer> buffers_in(const Launch& launch, Space space);
-/// With each buffer starting on a multiple of its alignment.
-int64_t shared_bytes(const Launch& launch);
+/// Where a launch's shared buffers lie: each starts on a multiple of its alignment.
+struct SharedMemory {
+  std::vector<std::pair<Buffer, int64_t>> offsets;
+  int64_t bytes = 0;
+};
+SharedMemory shared_memory(const Launch& launch);
+inline int64_t shared_bytes(const Launch& launch) { return shared_memory(launch).bytes; }
 /// What the host describes to the copy engine: a TensorCopy for each tensor and box, passed after the
 /// parameters.
 std::vector<TensorCopy> tensor_maps(const Launch& launch);
 bool has_same_map(const TensorCopy& a, const TensorCopy& b);
-bool writes(const Launch& launch, const Buffer& buffer);
 
 }  // namespace lanewise::ir

@@ -82,11 +82,11 @@ struct Barrier {
   bool whole_cluster = false;
 };
 
-enum class ShuffleMode : uint8_t { bitwise_xor, index, up, down };
+enum class ShuffleMode : uint8_t { bitwise_xor, index };
 
-/// Defines `var`, like Let, as the scalar `value` of another lane of the wave: lane ^ operand, operand modulo
-/// the wave size, lane - operand or lane + operand. A lane whose source is outside the wave keeps its own
-/// value. All of the wave's threads run it together.
+/// Defines `var`, like Let, as the scalar `value` of another lane of the wave: lane ^ operand, or operand
+/// modulo the wave size. A lane whose source is outside the wave keeps its own value. All of the wave's
+/// threads run it together.
 struct Shuffle {
   Expr var;
   Expr value;

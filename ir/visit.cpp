@@ -183,6 +183,12 @@ Buffer written_by(const Stmt& s) {
       [](const auto&) { return Buffer{}; });
 }
 
+bool writes_to(const Stmt& s, const Buffer& buffer) {
+  bool found = false;
+  for_each_stmt(s, [&](const Stmt& inner) { found |= written_by(inner) == buffer; });
+  return found;
+}
+
 Exprs loads_in(const Expr& e) { return collect_loads(e); }
 
 Exprs loads_in(const Stmt& s) { return collect_loads(s); }

@@ -25,6 +25,8 @@ bool contains(const Stmt& s) {
 }
 /// The buffer that `s` itself writes, if any.
 Buffer written_by(const Stmt& s);
+/// Whether `s` or a statement in it writes `buffer`.
+bool writes_to(const Stmt& s, const Buffer& buffer);
 
 /// The distinct Loads, in a fixed order.
 Exprs loads_in(const Expr& e);

@@ -28,7 +28,7 @@ void bind_building(py::module_& module) {
       "it uses the schedule that tune() left in that file, if there is one.");
   module.def(
       "auto_schedule",
-      [](const Given<Arguments>& given, const Given<std::string>& target, Knobs* knobs,
+      [](const Given<std::vector<Argument>>& given, const Given<std::string>& target, Knobs* knobs,
          const Given<std::string>& precision) {
         const Arguments arguments = to_arguments(given, "auto_schedule");
         const BuildOptions options = {to_precision(precision, "auto_schedule")};

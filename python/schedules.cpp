@@ -220,7 +220,8 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
       "Returns the partial results, with a new first dimension, in whose stage `loop` is parallel.");
 }
 
-Schedule make_schedule(const Given<Arguments>& arguments, const Given<std::map<Tensor, Tensor>>& in_place) {
+Schedule make_schedule(const Given<std::vector<Argument>>& arguments,
+                       const Given<std::map<Tensor, Tensor>>& in_place) {
   ScheduleOptions options;
   if (!in_place.is_none()) {
     const auto to_argument = [](py::handle tensor) {

@@ -119,7 +119,8 @@ TuneResult tune_subject(py::handle subject, const std::string& target, TuneOptio
   if (!remote.is_none())
     options.remote = [&](const auto&... work) { return python.run_heats(remote, work...); };
   ScheduleFunction function = [&](Knobs& knobs) { return python.schedule(subject, knobs); };
-  if (PyCallable_Check(subject.ptr()) == 0)
+  // A tensor can be called only to be told that it cannot.
+  if (PyCallable_Check(subject.ptr()) == 0 || py::isinstance<Tensor>(subject))
     function = [fixed = to_schedule(subject, "tune")](Knobs&) { return fixed; };
   try {
     const py::gil_scoped_release unlocked;
@@ -213,7 +214,7 @@ void bind_tuning(py::module_& module) {
       "seed"_a, "precision"_a, "progress"_a, "remote"_a);
   module.def(
       "recorded_schedule",
-      [=](const Given<Arguments>& given, const Given<std::string>& target, const Path& records,
+      [=](const Given<std::vector<Argument>>& given, const Given<std::string>& target, const Path& records,
           const Given<Sizes>& sizes, const Given<std::string>& precision) {
         return recorded_schedule(to_schedule(given, "recorded_schedule"),
                                  to_target(target, "recorded_schedule"), records,

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "ir/files.h"
 #include "targets/runtime/container.h"
 #include "targets/runtime/saved.h"
 
@@ -44,8 +45,7 @@ void trim(const fs::path& folder, uint64_t most_bytes) {
   std::vector<Entry> entries;
   std::error_code vanished;
   for (const fs::path& path : fs::directory_iterator(folder)) {
-    if (path.extension() != entry_extension &&
-        !path.filename().string().starts_with(runtime::temporary_prefix))
+    if (path.extension() != entry_extension && !path.filename().string().starts_with(ir::temporary_prefix))
       continue;
     const uint64_t bytes = fs::file_size(path, vanished);
     if (!vanished) entries.push_back({fs::last_write_time(path, vanished), bytes, path});

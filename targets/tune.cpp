@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "dsl/recipes.h"
-#include "targets/runtime/files.h"
+#include "ir/files.h"
 #include "targets/tune/fingerprint.h"
 #include "targets/tune/flaws.h"
 #include "targets/tune/interrupt.h"
@@ -284,7 +284,7 @@ class Tuner {
   Target target_;
   ScheduleFunction function_;
   int threads_;
-  std::string run_name_ = runtime::unique_name();
+  std::string run_name_ = ir::unique_name();
   Stopwatch stopwatch_;
   std::optional<InterruptWatch> watch_;
 

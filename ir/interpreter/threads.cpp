@@ -16,10 +16,7 @@ namespace lanewise::ir::interpreter {
 namespace {
 
 int64_t source_lane(ShuffleMode mode, int64_t lane, int64_t operand, int wave_size) {
-  const int64_t source = mode == ShuffleMode::bitwise_xor ? lane ^ operand
-                         : mode == ShuffleMode::index     ? floor_mod(operand, wave_size)
-                         : mode == ShuffleMode::up        ? lane - operand
-                                                          : lane + operand;
+  const int64_t source = mode == ShuffleMode::index ? floor_mod(operand, wave_size) : lane ^ operand;
   return source >= 0 && source < wave_size ? source : lane;
 }
 

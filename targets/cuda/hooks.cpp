@@ -6,6 +6,7 @@
 #include "codegen/llvm_emitter.h"
 #include "codegen/llvm_math.h"
 #include "codegen/llvm_module.h"
+#include "codegen/occupancy.h"
 #include "ir/error.h"
 #include "ir/visit.h"
 #include "ir/wide_block.h"
@@ -36,8 +37,8 @@ int blocks_to_fit(const ir::Launch& launch, const Machine& machine) {
       for_addresses += read->buffer->space == Space::global ? 4 : 0;
   });
   const int64_t held = ir::round_up(registers + for_addresses, machine.register_granule);
-  const int64_t waves = machine.registers_per_scheduler / held * machine.schedulers;
-  return static_cast<int>(std::min(waves / ir::ceil_div(launch.threads(), machine.wave_size), most_blocks));
+  return static_cast<int>(
+      std::min(codegen::blocks_by_registers(machine, launch.threads(), held), most_blocks));
 }
 
 class Hooks final : public codegen::LlvmTarget {
@@ -109,13 +110,9 @@ class Hooks final : public codegen::LlvmTarget {
 
   Value* shuffle(const codegen::LaneExchange& exchange) override {
     Value* everyone = builder().getInt32(0xffffffff);
-    if (!exchange.operand)
+    if (!exchange.xor_mask)
       return call(nvvm_shfl_sync_idx_i32, {everyone, exchange.word, exchange.source, number(31)});
-    constexpr std::array by_mode = {nvvm_shfl_sync_bfly_i32, nvvm_shfl_sync_idx_i32, nvvm_shfl_sync_up_i32,
-                                    nvvm_shfl_sync_down_i32};
-    const int last_lane = exchange.mode == ir::ShuffleMode::up ? 0 : 31;
-    return call(by_mode[static_cast<size_t>(exchange.mode)],
-                {everyone, exchange.word, number(*exchange.operand), number(last_lane)});
+    return call(nvvm_shfl_sync_bfly_i32, {everyone, exchange.word, number(*exchange.xor_mask), number(31)});
   }
 
   void async_copy(Value* to, Value* from, int bytes, Value* valid) override {

@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "ir/error.h"
+#include "ir/files.h"
 #include "targets/host/abi.h"
 #include "targets/host/driver_fibers.h"
 #include "targets/host/driver_units.h"
-#include "targets/runtime/files.h"
 
 namespace lanewise::targets::host {
 namespace {
@@ -24,7 +24,7 @@ class MemoryFile {
   explicit MemoryFile(std::string_view contents) : descriptor_(memfd_create("lanewise", MFD_CLOEXEC)) {
     if (descriptor_ >= 0 && write(descriptor_, contents.data(), contents.size()) == std::ssize(contents))
       return;
-    const std::string reason = runtime::last_system_error();
+    const std::string reason = ir::last_system_error();
     if (descriptor_ >= 0) close(descriptor_);
     throw BuildError("cannot load the host kernel: " + reason);
   }

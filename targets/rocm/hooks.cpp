@@ -22,7 +22,6 @@ using namespace llvm::Intrinsic;  // NOLINT(google-build-using-namespace): ours 
 constexpr uint32_t buffer_end = 0x7ffffff0;
 
 // Controls of DPP, which lets an instruction read an operand from another lane.
-constexpr int dpp_wave_down = 0x130, dpp_wave_up = 0x138;
 constexpr int dpp_xor_7 = 0x141, dpp_xor_8 = 0x128, dpp_xor_15 = 0x140;
 constexpr int dpp_xor_in_quad(int mask) { return 0xe4 ^ (mask * 0x55); }
 
@@ -77,9 +76,7 @@ class Hooks final : public codegen::LlvmTarget {
   }
 
   Value* shuffle(const codegen::LaneExchange& exchange) override {
-    if (exchange.operand) {
-      if (Value* moved = shuffle_by_pattern(exchange.word, exchange.mode, *exchange.operand)) return moved;
-    }
+    if (exchange.xor_mask && *exchange.xor_mask < 32) return shuffle_xor(exchange.word, *exchange.xor_mask);
     return call(amdgcn_ds_bpermute, {builder().CreateShl(exchange.source, 2), exchange.word});
   }
 
@@ -136,25 +133,18 @@ class Hooks final : public codegen::LlvmTarget {
                       llvm::MMRAMetadata::getTagMD(context, "amdgpu-synchronize-as", "local"));
   }
 
-  /// Null if no instruction has the pattern built in.
-  Value* shuffle_by_pattern(Value* word, ir::ShuffleMode mode, int operand) {
-    using enum ir::ShuffleMode;
-    if (mode == index)
-      return builder().CreateIntrinsic(amdgcn_readlane, {word->getType()}, {word, number(operand)});
-    if (mode != bitwise_xor) {
-      return is_rdna_ || operand != 1 ? nullptr : dpp(word, mode == up ? dpp_wave_up : dpp_wave_down, true);
-    }
-    if (operand >= 32) return nullptr;
+  /// By the instructions that have the pattern built in, which reach across 32 lanes.
+  Value* shuffle_xor(Value* word, int operand) {
     if (operand >= 16) {
       return is_rdna_ ? from_other_row(word, operand - 16)
                       : call(amdgcn_ds_swizzle, {word, number(swizzle_xor(operand))});
     }
     if (operand >= 4) {
       const int coarse = operand < 8 ? 7 : operand < 12 ? 8 : 15;
-      word = dpp(word, coarse == 7 ? dpp_xor_7 : coarse == 8 ? dpp_xor_8 : dpp_xor_15, false);
+      word = dpp(word, coarse == 7 ? dpp_xor_7 : coarse == 8 ? dpp_xor_8 : dpp_xor_15);
       operand ^= coarse;
     }
-    return operand == 0 ? word : dpp(word, dpp_xor_in_quad(operand), false);
+    return operand == 0 ? word : dpp(word, dpp_xor_in_quad(operand));
   }
 
   /// Reads across the two rows of 16 lanes, at the lane's own position xor `mask`.
@@ -174,11 +164,10 @@ class Hooks final : public codegen::LlvmTarget {
   }
 
   /// A move in which every lane has a source can merge into the instruction that uses it.
-  Value* dpp(Value* word, int control, bool may_lack_source) {
-    Value* without_source = may_lack_source ? word : llvm::PoisonValue::get(word->getType());
-    return builder().CreateIntrinsic(
-        amdgcn_update_dpp, {word->getType()},
-        {without_source, word, number(control), number(15), number(15), builder().getInt1(!may_lack_source)});
+  Value* dpp(Value* word, int control) {
+    return builder().CreateIntrinsic(amdgcn_update_dpp, {word->getType()},
+                                     {llvm::PoisonValue::get(word->getType()), word, number(control),
+                                      number(15), number(15), builder().getTrue()});
   }
 
   /// Only the forms of buffer access that have been run; see docs/rocm.md.

@@ -1,7 +1,6 @@
 #include "targets/runtime/container.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -10,7 +9,7 @@
 #include <cstring>
 
 #include "ir/error.h"
-#include "targets/runtime/files.h"
+#include "ir/files.h"
 
 namespace lanewise::runtime {
 namespace {
@@ -30,11 +29,11 @@ constexpr uint64_t most_body_bytes = uint64_t{1} << 31;
 constexpr size_t most_sections = 1024;
 
 std::string read_body(const fs::path& path) {
-  if (is_special_file(path)) refuse_file(path, "it is not a regular file");
-  const File file(std::fopen(path.c_str(), "rbe"));
-  if (!file || std::fseek(file.get(), 0, SEEK_END) != 0) refuse_file(path, last_system_error());
+  if (ir::is_special_file(path)) refuse_file(path, "it is not a regular file");
+  const ir::File file(std::fopen(path.c_str(), "rbe"));
+  if (!file || std::fseek(file.get(), 0, SEEK_END) != 0) refuse_file(path, ir::last_system_error());
   const auto size = static_cast<uint64_t>(std::ftell(file.get()));
-  if (std::fseek(file.get(), 0, SEEK_SET) != 0) refuse_file(path, last_system_error());
+  if (std::fseek(file.get(), 0, SEEK_SET) != 0) refuse_file(path, ir::last_system_error());
 
   Header header;
   const size_t got = std::fread(&header, 1, sizeof header, file.get());
@@ -68,29 +67,15 @@ void refuse_file(const fs::path& path, std::string_view problem) {
 }
 
 void write_sections(const fs::path& path, std::span<const std::string> sections, bool durable) {
-  const auto failure = [&](const std::string& problem) {
-    return Error(fmt::format("cannot save '{}': {}", path.string(), problem));
-  };
-  if (is_special_file(path)) throw failure("it exists, and is not a regular file");
-
   std::string body;
   for (const std::string& section : sections) {
     const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{section.size()});
     body.append(length.data(), length.size()).append(section);
   }
   const Header header{.body_bytes = body.size(), .checksum = XXH3_64bits(body.data(), body.size())};
-
-  const fs::path temporary = path.parent_path() / fmt::format("{}{}.tmp", temporary_prefix, unique_name());
-  const File file(std::fopen(temporary.c_str(), "wbxe"));
-  if (!file) throw failure(last_system_error());
-  if (std::fwrite(&header, sizeof header, 1, file.get()) == 1 &&
-      std::fwrite(body.data(), 1, body.size(), file.get()) == body.size() && std::fflush(file.get()) == 0 &&
-      (!durable || fsync(fileno(file.get())) == 0) && std::rename(temporary.c_str(), path.c_str()) == 0) {
-    return;
-  }
-  const std::string problem = last_system_error();
-  unlink(temporary.c_str());
-  throw failure(problem);
+  const auto start = std::bit_cast<std::array<char, sizeof header>>(header);
+  if (const auto problem = ir::replace_file(path, {{start.data(), start.size()}, body}, durable))
+    throw Error(fmt::format("cannot save '{}': {}", path.string(), *problem));
 }
 
 std::vector<std::string> read_sections(const fs::path& path) {

@@ -12,8 +12,6 @@
 namespace lanewise::runtime {
 
 inline constexpr uint64_t file_format = 1;
-/// Of the name that a file has while it is being written.
-inline constexpr std::string_view temporary_prefix = ".lanewise-";
 
 /// Replaces `path` in one step; if `durable`, only once the bytes are on disk. Throws Error.
 void write_sections(const std::filesystem::path& path, std::span<const std::string> sections, bool durable);

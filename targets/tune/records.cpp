@@ -9,14 +9,13 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/error.h"
-#include "targets/runtime/files.h"
+#include "ir/files.h"
 #include "targets/tune/fingerprint.h"
 
 namespace lanewise::targets {
 namespace {
 
 namespace fs = std::filesystem;
-using runtime::File;
 using Json = nlohmann::ordered_json;
 
 constexpr std::string_view format_name = "lanewise record";
@@ -30,16 +29,16 @@ Error failure(std::string_view action, const fs::path& path, std::string_view pr
 }
 
 Error system_failure(std::string_view action, const fs::path& path) {
-  return failure(action, path, runtime::last_system_error());
+  return failure(action, path, ir::last_system_error());
 }
 
 void require_regular(std::string_view action, const fs::path& path) {
-  if (runtime::is_special_file(path)) throw failure(action, path, "it is not a regular file");
+  if (ir::is_special_file(path)) throw failure(action, path, "it is not a regular file");
 }
 
-File open_to_append(const fs::path& path) {
+ir::File open_to_append(const fs::path& path) {
   require_regular("write", path);
-  File file(std::fopen(path.c_str(), "a+be"));
+  ir::File file(std::fopen(path.c_str(), "a+be"));
   if (!file) throw system_failure("write", path);
   return file;
 }
@@ -119,7 +118,7 @@ void append_record(const fs::path& path, const Record& record) {
                      {"settings", record.settings},
                      {"trace", Json::parse(record.trace)}};
   std::string line = json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-  const File file = open_to_append(path);
+  const ir::File file = open_to_append(path);
   flock(fileno(file.get()), LOCK_EX);  // where a file system has no locks, appending is all there is
   if (std::fseek(file.get(), -1, SEEK_END) == 0 && std::fgetc(file.get()) != '\n') line.insert(0, "\n");
   if (std::fseek(file.get(), 0, SEEK_END) != 0 ||

@@ -57,7 +57,7 @@ TEST_P(LlvmEmitter, ShufflesReadTheLaneThatTheirModeNames) {
   for (const int threads : {2 * wave, wave + 9, 8}) {
     HandLaunch kernel(threads);
     std::vector<std::pair<ir::ShuffleMode, int>> cases;
-    for (const ir::ShuffleMode mode : {bitwise_xor, index, up, down}) {
+    for (const ir::ShuffleMode mode : {bitwise_xor, index}) {
       for (const int operand : {1, 2, 4, 8, 13, 16, 19, wave / 2, wave + 3})
         cases.emplace_back(mode, operand);
     }
@@ -73,10 +73,7 @@ TEST_P(LlvmEmitter, ShufflesReadTheLaneThatTheirModeNames) {
     expect_values(kernel, out, [&](int64_t n) {
       const auto [mode, operand] = cases[n / threads];
       const int64_t thread = n % threads, lane = thread % wave;
-      const int64_t source = mode == bitwise_xor ? lane ^ operand
-                             : mode == index     ? operand % wave
-                             : mode == up        ? lane - operand
-                                                 : lane + operand;
+      const int64_t source = mode == index ? operand % wave : lane ^ operand;
       const bool exists = source >= 0 && source < wave && thread - lane + source < threads;
       return (exists ? thread - lane + source : thread) * both_words;
     });

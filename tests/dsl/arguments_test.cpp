@@ -1,4 +1,6 @@
 // Tensors, sizes, scalars, outputs and in-place pairs.
+#include "targets/build.h"
+#include "targets/tune.h"
 #include "tests/support/examples.h"
 #include "tests/support/values.h"
 
@@ -28,6 +30,20 @@ TEST(Arguments, MistakesAreRefusedWhenTheScheduleIsMade) {
   refused({A, alpha}, "a kernel needs an output");
   refused({A, A, alpha, B}, "A is listed twice");
   refused({compute({4}, [](const auto& i) { return i + size_var("n"); }, "C")}, "C needs the size n");
+}
+
+TEST(Arguments, MayBeAnyListOfTensors) {
+  const Tensor A = placeholder({3}, f32, "A");
+  const Tensor B = compute({3}, [&](const auto& i) { return A(i) + 1; }, "B");
+  const auto expect_accepted = [&](const auto& list) {
+    expect_values(Schedule(list), listed({1, 2, 3}), {.inputs = {{"A", counting_from(0)}}});
+    EXPECT_EQ(auto_schedule(list, "host").tensors().size(), 2);
+    EXPECT_EQ(build(list, "host").source(), build({A, B}, "host").source());
+    static_assert(requires { tune(list, "host"); });
+  };
+  expect_accepted(std::vector<Tensor>{A, B});
+  expect_accepted(std::vector<Argument>{A, B});
+  expect_accepted(Arguments{A, B});
 }
 
 TEST(Arguments, ScalarsSizesAndSeveralOutputs) {

@@ -134,6 +134,7 @@ TEST(Trace, AFileThatCannotBeReadSaysWhy) {
   refused(with("\"block_x\"", "\"x); print(1\""), "damaged");
   expect_error<Error>([] { Trace::load("no/such/trace.json"); }, {"cannot read no/such/trace.json"});
   expect_error<Error>([] { Trace().save("no/such/trace.json"); }, {"cannot write no/such/trace.json"});
+  expect_error<Error>([] { Trace().save("."); }, {"cannot write .", "not a regular file"});
 }
 
 }  // namespace

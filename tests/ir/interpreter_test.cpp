@@ -188,8 +188,8 @@ TEST(Interpreter, FindsDivergence) {
   barrier.finds({"divergent barrier", "thread (3, 0, 0) ends without reaching it"});
 
   Small shuffle;
-  shuffle.add(If{lt(shuffle.thread, 2), make(Shuffle{variable("x", {f32}), shuffle.one, ShuffleMode::up, 1}),
-                 block({})});
+  shuffle.add(If{lt(shuffle.thread, 2),
+                 make(Shuffle{variable("x", {f32}), shuffle.one, ShuffleMode::index, 1}), block({})});
   shuffle.finds({"divergent shuffle", "thread (2, 0, 0)"});
 }
 
@@ -205,9 +205,8 @@ TEST(Interpreter, ShufflesWithinAWave) {
   EXPECT_THAT(shuffled(ShuffleMode::bitwise_xor, 2, 4), ElementsAre(2, 3, 0, 1));
   EXPECT_THAT(shuffled(ShuffleMode::bitwise_xor, 2, 2), ElementsAre(0, 1, 2, 3));
   EXPECT_THAT(shuffled(ShuffleMode::index, 3, 2), ElementsAre(1, 1, 3, 3));
-  EXPECT_THAT(shuffled(ShuffleMode::up, 1, 4), ElementsAre(0, 0, 1, 2));
-  EXPECT_THAT(shuffled(ShuffleMode::down, 1, 2), ElementsAre(1, 1, 3, 3));
-  testing::expect_error<SimulationError>([&] { shuffled(ShuffleMode::down, 1, 32); }, {"lane 4", "B[3]"});
+  testing::expect_error<SimulationError>([&] { shuffled(ShuffleMode::bitwise_xor, 4, 32); },
+                                         {"lane 4", "B[0]"});
 }
 
 TEST(Interpreter, AnAsyncCopyArrivesAtItsWait) {
