@@ -12,6 +12,23 @@
 namespace lanewise::targets {
 namespace {
 
+/// Format 1 knows a float // and % without the selects that mend their corner cases. True if `e` is such a
+/// select, whose last operand is then what it mends.
+bool mends_float_division(const ir::Expr& e) {
+  if (e->op != ir::Op::Select) return false;
+  const ir::Expr& usual = e->args[2];
+  const auto is_floor = [](const ir::Expr& x) { return x->op == ir::Op::Floor; };
+  if (usual->op == ir::Op::Fma)
+    return e->args[1] == usual->args[2] && std::ranges::any_of(e->args[0]->args, is_floor);
+  const ir::Expr& guess = usual->op == ir::Op::Select ? usual->args[2] : usual;
+  const auto steps_from_guess = [&](const ir::Expr& x) { return std::ranges::count(x->args, guess) > 0; };
+  bool tests_a_remainder = false;
+  if (is_floor(guess) && steps_from_guess(e->args[1])) {
+    ir::for_each_node(e->args[0], [&](const ir::Expr& x) { tests_a_remainder |= x->op == ir::Op::Fma; });
+  }
+  return tests_a_remainder;
+}
+
 /// Variables and tensors go by their places, and other nodes by the hash of their operation and operands.
 class Fingerprint {
  public:
@@ -63,6 +80,7 @@ class Fingerprint {
   }
 
   [[nodiscard]] std::string hash_of(const ir::Expr& e) const {
+    if (mends_float_division(e)) return hashes_.at(e->args[2]);
     std::vector<std::string> operands;
     for (size_t n = 0; n < e->args.size(); ++n) {
       operands.push_back(hashes_.at(e->args[n]));

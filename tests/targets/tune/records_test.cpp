@@ -156,6 +156,17 @@ TEST(Fingerprint, FollowsStructureAndNotNames) {
   EXPECT_EQ(distinct.size(), 6);
 }
 
+TEST(Fingerprint, MatchesFloatDivisionsInRecordsOfFormat1) {
+  const Tensor X = placeholder({8}, f32, "X"), Y = placeholder({8}, f16, "Y");
+  const Tensor Z = compute(
+      {8},
+      [&](const Expr& i) {
+        return floor_divide(X(i), Y(i)) + Y(i) % X(i) + X(i) % 2.5 + floor_divide(3, X(i));
+      },
+      "Z");
+  EXPECT_TRUE(recorded_schedule(Schedule({X, Y, Z}), "host", LANEWISE_RECORDS_FIXTURE));
+}
+
 TEST(Fingerprint, ReadsRecordsOfFormat1) {
   const std::optional<Schedule> schedule =
       recorded_schedule(Schedule(product()), "host", LANEWISE_RECORDS_FIXTURE);
