@@ -57,6 +57,11 @@ TEST_P(Large, FewElementsFarApart) {
   copy(rows.view(), window(memory->view(), 0, {3, 2}, {stride, 1}));
   copy(window(memory->view(), 2 * stride, {3, 2}, {-stride, 1}), result.view());
   EXPECT_THAT(result.to_vector<uint8_t>(), ElementsAre(5, 6, 3, 4, 1, 2));
+
+  const Tensor a = placeholder({3, 2}, u8, "A");
+  const Tensor next = compute({3, 2}, [&](const Expr& i, const Expr& j) { return a(i, j) + 1; }, "next");
+  build({a, next}, GetParam())(window(memory->view(), 0, {3, 2}, {stride, 1}), result);
+  EXPECT_THAT(result.to_vector<uint8_t>(), ElementsAre(2, 3, 4, 5, 6, 7));
 }
 
 TEST_P(Large, LengthThatRoundsUpPastInt32) {
