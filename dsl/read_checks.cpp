@@ -46,6 +46,17 @@ bool compares_integers(const Expr& condition) {
                              });
 }
 
+std::string advice_for(const Expr& index) {
+  const std::string advice = index->reads_memory ? "an index that depends on data needs clamp() or select()"
+                                                 : "guard the read with select(), or clamp() the index";
+  const auto converts_float = [](const Expr& e) {
+    return e->op == Op::Cast && is_integer(e->dtype()) && is_float(e->args[0]->dtype());
+  };
+  return ir::has_node(index, converts_float)
+             ? advice + ". Bounds on a float do not count: apply them to the integer, after the cast"
+             : advice;
+}
+
 class ReadChecker {
  public:
   ReadChecker(const std::string& name, ir::Definition& definition) : name_(name), definition_(definition) {}
@@ -95,9 +106,7 @@ class ReadChecker {
     for (size_t d = 0; d < tensor->shape.size(); ++d) {
       const Expr& index = read->indices()[d];
       const std::string where = tensor->shape.size() > 1 ? fmt::format(" in dimension {}", d) : "";
-      const std::string advice = index->reads_memory
-                                     ? "an index that depends on data needs clamp() or select()"
-                                     : "guard the read with select(), or clamp() the index";
+      const std::string advice = advice_for(index);
       require(read, 0 - index, facts, fmt::format("where {} can be negative{}", ir::brief(index), where),
               advice);
       require(
@@ -108,19 +117,22 @@ class ReadChecker {
     if (tensor != definition_.self) return;
     const Expr &now = definition_.axes[definition_.ordered_axis],
                &then = read->indices()[definition_.ordered_axis];
-    require(read, (definition_.reversed ? now - then : then - now) + 1, facts,
-            "which may not have been computed yet",
+    const Expr ahead = definition_.reversed ? now - then : then - now;
+    require(read, ahead + 1, facts, "which may not have been computed yet",
             fmt::format("a recurrence reads itself only at {} values of {}",
-                        definition_.reversed ? "larger" : "smaller", now->var->name));
+                        definition_.reversed ? "larger" : "smaller", now->var->name),
+            ahead->range.low >= 0);
   }
 
+  /// A read that is `never_right` is a mistake even if it does not happen at some sizes.
   void require(const Expr& read, const Expr& excess, const Expr& facts, const std::string& problem,
-               const std::string& advice) {
+               const std::string& advice, bool never_right = false) {
     if (ir::is_true(ir::le(excess, 0))) return;
     const Expr fails = can_be_positive(excess, facts, axes_);
     if (ir::is_false(fails)) return;
     const std::string message = fmt::format("{} reads {}, {}", name_, ir::brief(read), problem);
-    if (holds_at_any_size(fails)) throw DefinitionError(fmt::format("{}; {}", message, advice));
+    if (never_right || holds_at_any_size(fails))
+      throw DefinitionError(fmt::format("{}; {}", message, advice));
     definition_.requirements.emplace_back(!fails, message);
   }
 

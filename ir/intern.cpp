@@ -35,11 +35,11 @@ Interval bitwise_range(Op op, Interval a, Interval b) {
   return {a.low >= 0 && b.low >= 0 ? 0 : std::max(-mask - 1, -infinity), mask};
 }
 
-/// A u64 may not fit an index, so cast() cannot look through its minimum or remainder as it does for the
-/// rest.
+/// A u64 may not fit an index, so cast() cannot look through its minimum, mask or remainder as it does for
+/// the rest.
 Interval data_range(const Expr& data) {
-  if (data->dtype() == u64 && (data->op == Op::Min || data->op == Op::Mod)) {
-    for (const Expr& bound : std::span(data->args).last(data->op == Op::Min ? 2 : 1)) {
+  if (data->dtype() == u64 && (data->op == Op::Min || data->op == Op::And || data->op == Op::Mod)) {
+    for (const Expr& bound : std::span(data->args).last(data->op == Op::Mod ? 1 : 2)) {
       if (const auto value = as_integer(bound); value && *value >= 0) {
         return {0, std::max<int64_t>(*value - (data->op == Op::Mod ? 1 : 0), 0)};
       }

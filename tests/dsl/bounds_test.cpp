@@ -94,6 +94,27 @@ TEST(Gathers, NeedClampOrSelect) {
   expect_error<DefinitionError>([&] { T(T(0)); }, {"an index of T must be an integer"});
 }
 
+TEST(Gathers, AtAFloatAreBoundedAfterTheCast) {
+  const Tensor T = placeholder({10}, f32, "T"), F = placeholder({4}, f32, "F");
+  expect_error<DefinitionError>(
+      [&] { compute({4}, [&](const auto& i) { return T(cast(clamp(F(i), 0, 9), i32)); }, "G"); },
+      {"G reads T[", "Bounds on a float do not count", "after the cast"});
+  const Tensor G = compute({4}, [&](const auto& i) { return T(clamp(cast(F(i), i32), 0, 9)); }, "G");
+  expect_values(Schedule({T, F, G}), listed({0, 2, 0, 9}),
+                {.inputs = {{"T", counting_from(0)}, {"F", listed({-inf, 2.5, not_a_number, 1e20})}}});
+}
+
+TEST(Gathers, AMaskBoundsAnyIntegerType) {
+  for (const DType type : {u8, i32, u32, i64, u64}) {
+    const Tensor T = placeholder({8}, f32, "T"), I = placeholder({3}, type, "I");
+    const Tensor G = compute({3}, [&](const auto& i) { return T(I(i) & 7); }, "G");
+    expect_values(Schedule({T, I, G}), listed({0, 5, 7}),
+                  {.inputs = {{"T", counting_from(0)}, {"I", listed({-inf, 13, inf})}}});
+    expect_error<DefinitionError>([&] { compute({3}, [&](const auto& i) { return T(I(i) & 8); }, "G"); },
+                                  {"G reads T[", "must stay below 8"});
+  }
+}
+
 TEST(Gathers, AProductOfAxesFromDataHasNoBound) {
   const Tensor T = placeholder({10}, f32, "T"), L = placeholder({2}, i64, "L");
   const ReduceAxis y = reduce_axis(L(0), "y"), x = reduce_axis(L(1), "x");

@@ -138,6 +138,12 @@ TEST(Recurrence, MistakesAreRefusedAtDefinition) {
   expect_error<DefinitionError>(
       define([&](const auto& self, const auto& t) { return previous(self, t) * 0.5; }),
       {"declared i32", "f32", "only cast() narrows"});
+  const Expr n = size_var("n");
+  const auto paths = [](const auto& self, const auto& i, const auto& j) {
+    return select(i > 0 && j > 0, self(i - 1, j) + self(i, j - 1), 1);
+  };
+  expect_error<DefinitionError>([&] { recurrence({n, n}, i32, paths, "R"); },
+                                {"R reads R[i - 1, j]", "smaller values of j"});
 }
 
 }  // namespace
