@@ -10,6 +10,7 @@
 #include "ir/error.h"
 #include "ir/nest/bounds.h"
 #include "ir/nest/queries.h"
+#include "ir/printer.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
@@ -69,8 +70,10 @@ void add_in_place(ir::Plan& plan, const Tensor& output, const Tensor& input) {
   };
   const int to = position(output, Role::output), from = position(input, Role::input);
   if (output.dtype() != input.dtype() || output.buffer()->shape != input.buffer()->shape) {
-    throw DefinitionError(fmt::format("{} cannot be in place of {}: their types or shapes differ",
-                                      output.name(), input.name()));
+    throw DefinitionError(fmt::format("{} cannot be in place of {}: one is {}{}, and the other {}{}",
+                                      output.name(), input.name(), name_of(output.dtype()),
+                                      ir::to_string(output.buffer()->shape), name_of(input.dtype()),
+                                      ir::to_string(input.buffer()->shape)));
   }
   if (arguments[to].in_place_of >= 0 || std::ranges::count(arguments, from, &ir::Argument::in_place_of) > 0) {
     throw DefinitionError(fmt::format("in_place names {} or {} twice", output.name(), input.name()));

@@ -119,7 +119,7 @@ TEST(InPlace, PairsAnOutputWithOneInputLikeIt) {
   refused(map, {{{map.A, map.B}}}, "A is not one of the kernel's outputs");
   refused(map, {{{map.B, narrow.A}}}, "A is not one of the kernel's inputs");
   refused(map, {{{map.B, map.A}, {map.B, map.A}}}, "twice");
-  refused(narrow, {{{narrow.B, narrow.A}}}, "their types or shapes differ");
+  refused(narrow, {{{narrow.B, narrow.A}}}, "one is f32[4], and the other f16[4]");
 }
 
 }  // namespace
