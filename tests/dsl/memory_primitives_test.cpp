@@ -137,6 +137,15 @@ TEST(CacheShared, HoldsAWholeTableForAGather) {
                 {.inputs = {{"T", counting_from(10)}, {"I", listed({-1, 0, 9, 10, 2e9})}}});
 }
 
+TEST(CacheShared, ServesATensorThatIndexesItself) {
+  const Tensor A = placeholder({50}, i32, "A");
+  const Tensor B = compute({50}, [&](const auto& i) { return A(clamp(A(i), 0, 49)); }, "B");
+  Schedule s({A, B});
+  spread(s, s.loops(B)[0], 8);
+  s.cache_shared(A, s.loops(B)[0]);
+  expect_values(s, counting_from(0), {.inputs = {{"A", counting_from(49, -1)}}});
+}
+
 TEST(CacheShared, Refusals) {
   Matmul m(8, 8, size_var("n"));
   Schedule& s = m.s;
