@@ -111,6 +111,34 @@ TEST(InPlace, AnInputThatIsStillNeededIsCopiedAside) {
   expect_correct(Schedule({A, B, later}, {.in_place = {{B, A}}}), options);
 }
 
+TEST(InPlace, TermsOfAReductionAcrossThreadsReadACopy) {
+  const Tensor A = placeholder({3}, i32, "A"), W = placeholder({40}, i32, "W");
+  const ReduceAxis k = reduce_axis(40, "k");
+  const Tensor B = compute({3}, [&](const auto& i) { return sum(A(i) * W(k), k); }, "B");
+  Schedule s({A, W, B}, {{{B, A}}});
+  s.bind_thread(s.loops(B)[1], thread_x);
+  expect_values(s, counting_from(40, 40),
+                {.inputs = {{"A", counting_from(1)}, {"W", all(1)}}, .in_place = true});
+}
+
+TEST(InPlace, IndicesAndExtentsComeFromACopyOnlyIfSpareThreadsRepeatAPoint) {
+  const Tensor A = placeholder({12}, i32, "A"), T = placeholder({16}, i32, "T");
+  using Function = std::function<Expr(const Expr&)>;
+  const Function look_up = [&](const Expr& i) { return T(A(i) & 15); };
+  const Function count = [&](const Expr& i) { return sum(T(1), reduce_axis(A(i), "k")); };
+  for (const Function& element : {look_up, count}) {
+    for (const bool overlapping : {false, true}) {
+      const Tensor B = compute({12}, element, "B");
+      Schedule s({A, T, B}, {{{B, A}}});
+      const Loop inner = s.split(s.loops(B)[0], 5)[1];
+      s.bind_thread(overlapping ? s.split(inner, 4)[1] : inner, thread_x);
+      EXPECT_EQ(lowered(s).launches.size(), overlapping ? 2U : 1U);
+      expect_values(s, counting_from(0, 2),
+                    {.inputs = {{"A", counting_from(0)}, {"T", counting_from(0, 2)}}, .in_place = true});
+    }
+  }
+}
+
 TEST(InPlace, PairsAnOutputWithOneInputLikeIt) {
   const Map map(4, f32, plus_one), narrow(4, f16, plus_one);
   const auto refused = [](const Map& of, const ScheduleOptions& options, const std::string& reason) {
