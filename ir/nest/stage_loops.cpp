@@ -17,7 +17,13 @@ class LoopLayout {
   LoopLayout(NestBuilder& builder, const Stage& stage, const Destination& destination)
       : builder_(builder), stage_(stage), destination_(destination), space_(destination.buffers[0]->space) {
     const auto slides_at = [&](LoopId loop) {
-      return std::ranges::any_of(builder.plan.attached_at(loop),
+      // A cache that has lost its readers does not stop its loop from being bound or vectorized.
+      const auto is_concurrent = [&](const PlannedLoop& planned) {
+        return planned.id == loop &&
+               (planned.kind == LoopKind::bound || planned.kind == LoopKind::vectorized);
+      };
+      return std::ranges::none_of(stage.loops, is_concurrent) &&
+             std::ranges::any_of(builder.plan.attached_at(loop),
                                  [](const auto& tile) { return attachment_of(tile).slide; });
     };
     iteration_ = iterate(stage, destination.region.extents(), {builder.wave_size, slides_at});

@@ -239,6 +239,15 @@ TEST(Sliding, RunsBackwardsToo) {
   }
 }
 
+TEST(Sliding, ACacheThatLostItsReadersLeavesItsLoopFree) {
+  auto [A, S, s, i, k] = RowReduction(4, 3);
+  s.cache_shared(A, i, {.slide = true});
+  s.rfactor(k);
+  s.reorder(s.loops(S)[1], i);
+  s.bind_thread(i, thread_x);
+  expect_values(s, counting_from(3, 9), {.inputs = {{"A", counting_from(0)}}});
+}
+
 TEST(Sliding, NeedsASerialLoopAndAnEvenStep) {
   const Tensor A = placeholder({9, 9}, f32, "A");
   const Tensor B = compute({8}, [&](const auto& i) { return A(i, i) + A(i + 1, i + 1); }, "B");
