@@ -91,7 +91,8 @@ struct Piece {
 /// Adds a tile for the reads in the first `reader_count` pieces. Returns true if some of them need another.
 bool attach(NestBuilder& builder, const PlanIndex::Attached& attached, const LoopInstance& loop,
             std::vector<Piece>& pieces, size_t reader_count) {
-  const TileRequest request = std::visit([](const auto* item) { return request_for(item); }, attached);
+  TileRequest request = std::visit([](const auto* item) { return request_for(item); }, attached);
+  request.slides = attachment_of(attached).slide;
   Stmts readers;
   int64_t lead = 0;
   std::vector<Piece*> reading;
@@ -109,7 +110,7 @@ bool attach(NestBuilder& builder, const PlanIndex::Attached& attached, const Loo
   const bool needs_another = !usage.left_out.empty();
   Tiles tiles(builder, request, std::move(usage));
   Stmts code;
-  if (attachment_of(attached).slide) {
+  if (request.slides) {
     const bool is_ring = tiles.buffers()[0]->space == shared;
     if (loop.planned.kind == LoopKind::bound || loop.planned.kind == LoopKind::vectorized ||
         (is_ring && loop.planned.buffers > 1)) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "ir/affine.h"
 #include "ir/limits.h"
@@ -90,6 +91,21 @@ bool by_base_then_offset(const Expr& a, const Expr& b) {
   return base_a != base_b ? precedes(base_a, base_b) : constant_term(a) < constant_term(b);
 }
 
+/// The dimensions that share a varying loop with another.
+std::vector<size_t> linked_dimensions(const Footprint::Request& request) {
+  std::set<size_t> linked;
+  for (const Exprs& access : request.accesses) {
+    std::unordered_map<Expr, size_t> first_use;
+    for (size_t d = 0; d < access.size(); ++d) {
+      for (const Expr& var : free_variables(access[d])) {
+        const size_t first = first_use.try_emplace(var, d).first->second;
+        if (first != d && request.varies(var)) linked.insert({first, d});
+      }
+    }
+  }
+  return {linked.begin(), linked.end()};
+}
+
 int64_t whole_extent(const Footprint::Request& request, size_t dimension) {
   const Buffer& tensor = request.tensor;
   if (const auto extent = as_integer(tensor->shape[dimension])) return std::max<int64_t>(*extent, 1);
@@ -168,6 +184,44 @@ std::optional<Footprint> Footprint::entries(const Request& request) {
   return result;
 }
 
+Expr Footprint::combination_of(std::span<const Expr> indices) const {
+  Exprs parts;
+  for (const size_t d : joined_) parts.push_back(indices[d]);
+  return table(which_, std::move(parts));
+}
+
+void Footprint::join_dimensions(const Request& request) {
+  joined_ = request.whole_dimension ? std::vector<size_t>{} : linked_dimensions(request);
+  if (joined_.empty()) return;
+  which_ = loop_variable("which", std::ssize(joined_));
+  const Request of_combinations = {
+      request.tensor, {}, [&](const Expr& var) { return var != which_ && request.varies(var); }};
+  int64_t apart = 1;
+  for (const size_t d : joined_) apart *= dimensions_[d].extent;
+
+  Exprs combinations;
+  std::unordered_map<Expr, int64_t> slot_of;
+  Substitution slots;
+  for (const Exprs& access : request.accesses) {
+    const std::optional<Enumeration> points = enumerate(combination_of(access), of_combinations);
+    if (!points) return joined_.clear();
+    std::vector<int64_t> reached;
+    for (const Expr& combination : points->values) {
+      const auto [entry, is_new] = slot_of.try_emplace(combination, std::ssize(combinations));
+      if (is_new) combinations.push_back(combination);
+      reached.push_back(entry->second);
+    }
+    // A schedule may vectorize the loop that fills them.
+    if (std::ssize(combinations) >= apart || std::ssize(combinations) > limits::vector_lanes)
+      return joined_.clear();
+    slots[combination_of(access)] = as_function(points->vars, reached);
+  }
+  for (int64_t n = 0; n < std::ssize(joined_); ++n)
+    dimensions_[joined_[n]] = {.extent = 1, .entries = substitute(combinations, {{which_, n}})};
+  dimensions_[joined_.back()].extent = std::ssize(combinations);
+  dimensions_[joined_.back()].slots = std::move(slots);
+}
+
 Exprs Footprint::shape() const {
   Exprs extents;
   for (const Dimension& dimension : dimensions_) extents.emplace_back(dimension.extent);
@@ -179,6 +233,10 @@ std::pair<Exprs, Expr> Footprint::locate(std::span<const Expr> indices) const {
   Expr present = boolean(true);
   for (size_t d = 0; d < indices.size(); ++d) {
     const Dimension& dimension = dimensions_[d];
+    if (std::ranges::count(joined_, d) > 0) {
+      slots.push_back(d == joined_.back() ? dimension.slots.at(combination_of(indices)) : Expr(0));
+      continue;
+    }
     if (!dimension.base.defined()) {
       slots.push_back(dimension.slots.at(indices[d]));
       continue;
@@ -208,6 +266,8 @@ Region Footprint::fresh() const {
       region.slots.push_back(slot);
     }
   }
+  for (const size_t d : joined_)
+    region.indices[d] = table(region.slots[joined_.back()], dimensions_[d].entries);
   return region;
 }
 

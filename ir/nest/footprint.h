@@ -35,6 +35,10 @@ class Footprint {
   /// Gives nothing if they are too many. Throws Refusal if they depend on data or on run-time sizes.
   static std::optional<Footprint> entries(const Request& request);
 
+  /// Where one loop walks several dimensions of `entries`, as a fused one does, keeps only the combinations
+  /// that it reaches, along the last of them. Such a tile cannot slide.
+  void join_dimensions(const Request& request);
+
   [[nodiscard]] Exprs shape() const;
   /// The place in the tile of one of the request's accesses, and whether the tile has it.
   [[nodiscard]] std::pair<Exprs, Expr> locate(std::span<const Expr> indices) const;
@@ -59,11 +63,15 @@ class Footprint {
     std::vector<std::pair<int64_t, int64_t>> kept;  // (to, from) slots, in a safe order
   };
 
+  /// The indices along the joined dimensions as one expression, of `which_`.
+  [[nodiscard]] Expr combination_of(std::span<const Expr> indices) const;
   static int64_t slide_box(Dimension& dimension, const Expr& var, int64_t step);
   static int64_t slide_entries(Dimension& dimension, int64_t step);
 
   std::string tensor_;
   std::vector<Dimension> dimensions_;
+  std::vector<size_t> joined_;  // the last has a slot for each combination, and the others a single one
+  Expr which_;
 };
 
 /// Loops over `positions` around `body`, unrolled.

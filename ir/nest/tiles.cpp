@@ -145,6 +145,7 @@ void Tiles::measure(const NestBuilder& builder, const Usage& usage) {
     }
     if (auto entries = Footprint::entries(request)) {
       footprint_ = std::move(*entries);
+      if (!request_.slides) footprint_.join_dimensions(request);
       return;
     }
     // Too large. Later steps may shrink it, so it is lowering that refuses.

@@ -30,6 +30,7 @@ struct TileRequest {
   std::vector<int> order;
   std::optional<size_t> whole_dimension;
   bool aligned = false;
+  bool slides = false;
 };
 
 /// Tiles for some tensors, sized for a body.

@@ -101,11 +101,25 @@ TEST(ComputeAt, TheRegionUnderAFusedLoopIsTight) {
       const Loop outer = s.split(s.fuse(s.loops(C)), factor)[0];
       s.compute_at(B, outer, {scope});
       const ir::Program program = lowered(s);
-      // Registers need constant indices, so they keep apart two rows that are the same on every other trip.
-      EXPECT_EQ(tile_elements(program, "B", scope), factor == 12 && scope == local ? 24 : 16) << s;
+      // Registers hold just what is read, and shared memory whole rows.
+      EXPECT_EQ(tile_elements(program, "B", scope), scope == local ? factor : 16) << s;
       EXPECT_EQ(program.launches[0].recomputations.empty(), factor == 16);
       expect_correct(s, {.runners = interpreters()});
     }
+  }
+}
+
+TEST(ComputeAt, LanesOfAFusedLoopTakeARegisterEach) {
+  for (const Expr& side : {Expr(5), size_var("n")}) {
+    auto [A, B, C, s] = TwoStages({3, side, side});
+    const auto [block, thread, lane] = s.split(s.fuse(s.loops(C)), {infer, 8, 4});
+    s.bind_thread(block, block_x);
+    s.bind_thread(thread, thread_x);
+    s.vectorize(lane);
+    s.compute_at(B, thread);
+    s.cache_local(A, thread);
+    for (const char* tensor : {"A", "B"}) EXPECT_EQ(tile_elements(lowered(s), tensor, local), 4) << s;
+    expect_correct(s, {.sizes = {{"n", 7}}});
   }
 }
 
