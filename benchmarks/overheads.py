@@ -2,7 +2,8 @@
 
 - the host's time for one launch on three torch tensors;
 - the time from definition to the end of the first launch, in a fresh process with every cache off;
-- the speed of an SGEMM called from Python.
+- the speed of an SGEMM called from Python;
+- the cost of a run-time size.
 """
 
 import itertools
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -111,6 +113,23 @@ def report_sgemm() -> None:
         print(f"  {name:26}{2 * N**3 / milliseconds / 1e9:7.1f} TFLOP/s", flush=True)
 
 
+def bf16_add(length: int | lw.Expr) -> lw.Kernel:
+    A, B = (lw.placeholder((length,), lw.bf16, name) for name in "AB")
+    return lw.build([A, B, lw.compute((length,), lambda i: lw.cast(A[i] + B[i], lw.bf16), "C")], "cuda")
+
+
+def report_run_time_size() -> None:
+    print("A bf16 addition (median, L2 flushed)")
+    any_length = bf16_add(lw.size_var("n"))
+    for length in (1 << 24, (1 << 24) + 3):
+        a, b = (torch.randn(length, device="cuda", dtype=torch.bfloat16) for _ in range(2))
+        for name, kernel in (("fixed", bf16_add(length)), ("run-time", any_length)):
+            c = kernel(a, b)
+            assert torch.equal(c, a + b), f"the {name} kernel is wrong"
+            milliseconds = do_bench(partial(kernel, a, b, c), return_mode="median")
+            print(f"  {f'{length}, {name}':26}{1e3 * milliseconds:7.1f} us", flush=True)
+
+
 def first_launch(compiler: str, workload: str) -> dict[str, float]:
     """Runs in a process of its own, which waits for its turn once PyTorch has started."""
     a, b, c = operands(workload)
@@ -166,4 +185,5 @@ if __name__ == "__main__":
         print(torch.cuda.get_device_name())
         report_launch_cost()
         report_sgemm()
+        report_run_time_size()
         report_first_launch()
