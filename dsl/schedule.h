@@ -31,8 +31,10 @@ using Argument = std::variant<Tensor, ScalarArgument>;
 /// A kernel's arguments, in the order of a call.
 struct Arguments : std::vector<Argument> {
   using vector::vector;
+  // NOLINTBEGIN(google-explicit-constructor): either kind of vector is a list of arguments
   Arguments(std::vector<Argument> arguments) : vector(std::move(arguments)) {}
   Arguments(const std::vector<Tensor>& tensors) : vector(tensors.begin(), tensors.end()) {}
+  // NOLINTEND(google-explicit-constructor)
 };
 
 struct ScheduleOptions {
