@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "targets/opencl/driver_api.h"
 #include "targets/runtime/driver.h"
@@ -207,6 +208,10 @@ class Context : public Driver {
   }
 
   [[nodiscard]] cl_mem create_buffer(int64_t bytes) const {
+    // Some drivers grant any size, and fail only when the buffer is used.
+    const auto capacity = query<cl_ulong>(api().clGetDeviceInfo, device_, CL_DEVICE_GLOBAL_MEM_SIZE);
+    if (std::cmp_greater(bytes, capacity))
+      throw CallError(fmt::format("cannot allocate {} bytes on a device that has {}", bytes, capacity));
     return create(fmt::format("allocate {} bytes", bytes), api().clCreateBuffer, context_, CL_MEM_READ_WRITE,
                   bytes, nullptr);
   }
