@@ -28,6 +28,11 @@ import lanewise as lw
 
 N = 4096
 ELEMENTS = 256
+SCHEDULES: dict[str, Callable[[], lw.Schedule]] = {
+    "add": lambda: add_schedule(length=ELEMENTS),
+    "sgemm 8x8": lambda: sgemm_schedule(N, N, N, height=2),
+    "sgemm 16x8": lambda: sgemm_schedule(N, N, N),
+}
 
 
 @triton.jit
@@ -143,7 +148,7 @@ def first_launch(compiler: str, workload: str) -> dict[str, float]:
     if compiler == "Triton":
         launch_triton(workload, a, b, c)
     else:
-        schedule = add_schedule(length=ELEMENTS) if workload == "add" else sgemm_schedule(N, N, N)
+        schedule = SCHEDULES[workload]()
         marks["define"] = time.perf_counter()
         kernel = lw.build(schedule, "cuda")
         marks["build"] = time.perf_counter()
@@ -158,7 +163,7 @@ def report_first_launch() -> None:
     print("Definition to the end of the first launch, with every cache off")
     with tempfile.TemporaryDirectory() as folder:
         children = {}
-        for workload, compiler in itertools.product(("sgemm", "add"), ("Lanewise", "Triton")):
+        for workload, compiler in itertools.product(SCHEDULES, ("Lanewise", "Triton")):
             empty = f"{folder}/{workload}"
             caches = {"LANEWISE_CACHE": "off", "TRITON_CACHE_DIR": empty, "CUDA_CACHE_DISABLE": "1"}
             children[f"{workload}, {compiler}"] = subprocess.Popen(
