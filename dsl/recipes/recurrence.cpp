@@ -64,15 +64,12 @@ void schedule_few(const Recipe& recipe, size_t ordered, const Axes& parallel) {
   const Structure& root = recipe.root;
   Schedule& s = recipe.s;
   const std::vector<Tensor> streamed = streamed_tensors(recipe, ordered);
-  const int64_t per_processor = root.points(parallel) / recipe.machine.processors;
+  const bool is_sparse = root.is_constant(parallel) && root.points(parallel) / recipe.machine.processors < 32;
   // Along rows, each thread's stores go to a line of their own, and narrow blocks spread that cost.
-  const bool along_rows = ordered == root.spatial.back();
-  const int64_t threads = recipe.choose("sequences", {along_rows           ? 8
-                                                      : per_processor < 32 ? 32
-                                                                           : 64,
-                                                      8, 16, 32, 64});
-  const int64_t usual = power_of_two((per_processor < 32 ? 128 : 32) / std::ssize(streamed), 16,
-                                     std::max<int64_t>(2048 / std::max<int64_t>(root.cost(), 1), 16));
+  const int64_t across = is_sparse ? 32 : 64, usual_threads = ordered == root.spatial.back() ? 8 : across;
+  const int64_t threads = recipe.choose("sequences", {usual_threads, 8, 16, 32, 64});
+  const int64_t longest = std::max<int64_t>(2048 / std::max<int64_t>(root.cost(), 1), 16);
+  const int64_t usual = power_of_two((is_sparse ? 128 : 32) / std::ssize(streamed), 16, longest);
   const auto [chunk, step] = s.split(root.loop(ordered), recipe.choose("chunk", {usual, 32, 64, 128}));
   spread_in_boxes(recipe, parallel, {chunk, step}, threads);
   s.unroll(step);
