@@ -85,10 +85,9 @@ class Model {
           (!is_columns && !contains(read.axes, contraction.rows.back())))
         continue;
       const bool is_aligned = aligned_lanes(read.buffer->shape.back(), 4) == 4;
-      // Short rows, such as a filter's, come in scattered pieces.
-      (is_columns ? column_cost_ : row_cost_) = taps_ > 1 && !is_columns ? (keeps_filter_ ? 6 : 24)
-                                                : is_aligned             ? 3
-                                                                         : 7;
+      // A filter's short rows come in scattered pieces, and a large one's crowd the registers on their way.
+      const double filter_cost = keeps_filter_ ? 6 : 24 * std::max(taps_ / 9, 1.0);
+      (is_columns ? column_cost_ : row_cost_) = taps_ > 1 && !is_columns ? filter_cost : is_aligned ? 3 : 7;
       if (is_columns && taps_ > 1)
         stride_ = real(std::max<int64_t>(root.stride_of(read, contraction.columns.back()), 1));
     }
@@ -96,10 +95,10 @@ class Model {
 
   [[nodiscard]] bool fits(const Tiling& tiling) const {
     const int64_t most = machine_.vendor == Vendor::nvidia ? 128 : machine_.vendor == Vendor::amd ? 64 : 32;
-    // Terms of several steps need temporaries, and windows and run-time sizes need addresses.
     if (tiling.batch_threads > 1 && tiling.sums() > 8 && depth_ <= 32)
       return false;  // only occupancy hides their loads
 
+    // Terms of several steps need temporaries, and windows and run-time sizes need addresses.
     const int64_t room = cost_ > 1 || taps_ > 1 || !is_constant_ ? std::min<int64_t>(most, 64) : most;
     return tiling.sums() * words_ <= room && real(tiling.sums()) * cost_ <= 512 &&
            tiling.threads() <= std::min(machine_.max_threads, 256);
