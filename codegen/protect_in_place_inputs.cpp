@@ -12,12 +12,6 @@ namespace {
 
 using namespace ir;
 
-bool any_reads(std::span<const Expr> list, const Buffer& input) {
-  return std::ranges::any_of(list, [&](const Expr& e) {
-    return has_node(e, [&](const Expr& part) { return part->op == Op::Load && part->buffer == input; });
-  });
-}
-
 /// Whether values of `input` choose an address or the length of a loop.
 bool is_steered_by(const Stage& stage, const Buffer& input) {
   bool found =

@@ -13,11 +13,8 @@ bool is_broadcast(const Expr& e) {
 }
 
 bool can_evaluate(const Expr& e) {
-  if (e->reads_memory) return false;
-  bool is_integral = true;
-  for_each_node(e,
-                [&](const Expr& part) { is_integral &= !is_float(part->dtype()) && part->type.lanes == 1; });
-  return is_integral;
+  const auto is_data = [](const Expr& part) { return is_float(part->dtype()) || part->type.lanes != 1; };
+  return !e->reads_memory && !has_node(e, is_data);
 }
 
 Exprs own_loads(const Stmt& s) {

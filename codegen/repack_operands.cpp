@@ -9,6 +9,7 @@
 #include "codegen/tensor_copies.h"
 #include "codegen/vector_access.h"
 #include "ir/nest/choose_instruction.h"
+#include "ir/nest/contraction.h"
 #include "ir/nest/matrix_tiles.h"
 #include "ir/printer.h"
 #include "ir/visit.h"
@@ -23,12 +24,6 @@ constexpr double least_reuse = 256;
 
 /// The dimensions of a tensor as its copy has them; empty for the same order.
 using Order = std::vector<int>;
-
-Exprs arranged(std::span<const Expr> list, const Order& order) {
-  Exprs result(list.begin(), list.end());
-  for (size_t d = 0; d < order.size(); ++d) result[d] = list[order[d]];
-  return result;
-}
 
 /// For a copy of `tensor`, with each row starting on a boundary that suits the copy engine.
 Buffer aligned_like(const Buffer& tensor, const std::string& suffix, DType type, const Order& order = {}) {
@@ -76,7 +71,7 @@ class Repacking {
       if (std::ranges::count(stage.loops, LoopKind::tensorized, &PlannedLoop::kind) == 0) continue;
       const Expr term = stage.terms[0]->op == Op::Select ? stage.terms[0]->args[1] : stage.terms[0];
       const Expr& factor = term->args[0];
-      if (term->dtype() != f32 || (factor->op == Op::Cast && is_storage_float(factor->args[0]->dtype()))) {
+      if (term->dtype() != f32 || before_widening(factor) != factor) {
         align(stage);
       } else if (stage.precision == Precision::split) {
         split(stage, term);

@@ -120,8 +120,7 @@ bool attach(NestBuilder& builder, const PlanIndex::Attached& attached, const Loo
     }
     lead += tiles.footprint().slide(loop.var);
     for (const Buffer& tile : tiles.buffers()) {
-      code.push_back(
-          tiles.footprint().carry(tile, [&](Exprs slots) { return tiles.arrange(std::move(slots)); }));
+      code.push_back(tiles.footprint().carry(tile, [&](const Exprs& slots) { return tiles.arrange(slots); }));
     }
   }
   for (Piece* piece : reading) piece->code = tiles.serve(piece->code);

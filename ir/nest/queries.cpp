@@ -29,6 +29,12 @@ bool produces(const Stage& stage, const Buffer& buffer) {
   return std::ranges::count(stage.results, buffer, &Result::buffer) > 0;
 }
 
+bool any_reads(std::span<const Expr> list, const Buffer& buffer) {
+  return std::ranges::any_of(list, [&](const Expr& e) {
+    return has_node(e, [&](const Expr& part) { return part->op == Op::Load && part->buffer == buffer; });
+  });
+}
+
 bool reads(const Stage& stage, const Buffer& buffer) {
   return std::ranges::any_of(loads_in(stage), [&](const Expr& read) { return read->buffer == buffer; });
 }
@@ -60,6 +66,12 @@ bool is_elementwise(const Stage& stage) {
 
 Expr element_of(const Stage& stage, std::span<const Expr> indices) {
   return substitute(stage.results[0].value, zip(stage.results[0].indices, indices));
+}
+
+Exprs arranged(std::span<const Expr> list, const std::vector<int>& order) {
+  Exprs result(list.begin(), list.end());
+  for (size_t d = 0; d < order.size(); ++d) result[d] = list[order[d]];
+  return result;
 }
 
 std::vector<std::variant<Split, Fuse>> rewrites_of(const Stage& stage, AxisKind kind, bool matching) {

@@ -20,6 +20,7 @@ Stage map_expressions(Stage stage, const std::function<Expr(const Expr&)>& chang
 /// The Loads of a stage, its reads of itself included.
 Exprs loads_in(const Stage& stage);
 bool produces(const Stage& stage, const Buffer& buffer);
+bool any_reads(std::span<const Expr> list, const Buffer& buffer);
 bool reads(const Stage& stage, const Buffer& buffer);
 bool reads(const Stage& reader, const Stage& producer);
 /// The number of axes that are not a reduction's.
@@ -30,6 +31,9 @@ std::optional<size_t> ordered_axis(const Stage& stage);
 bool is_elementwise(const Stage& stage);
 /// The value of an elementwise stage at `indices`.
 Expr element_of(const Stage& stage, std::span<const Expr> indices);
+
+/// A tensor's indices or extents as a copy of it has them. An empty `order` keeps them as they are.
+Exprs arranged(std::span<const Expr> list, const std::vector<int>& order);
 
 /// The splits and fusions of the axes that are of `kind`, or of those that are not.
 std::vector<std::variant<Split, Fuse>> rewrites_of(const Stage& stage, AxisKind kind, bool matching);

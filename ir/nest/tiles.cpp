@@ -72,12 +72,9 @@ void keep_first_cluster(const NestBuilder& builder, const Cache& cache, Usage& u
   const Varies varies = varies_in(*cache.attachment.space, builder, usage);
   const Substitution threads = same_threads(builder);
   const Exprs first = substitute(usage.accesses[0], threads);
-  const auto reads_source = [&](const Expr& index) {
-    return has_node(index, [&](const Expr& e) { return e->op == Op::Load && e->buffer == cache.source; });
-  };
   std::erase_if(usage.accesses, [&](const Exprs& access) {
     // Serving the inner read of A[A[i]] changes the outer one, which would then not be known as left out.
-    if (std::ranges::any_of(access, reads_source)) return false;
+    if (any_reads(access, cache.source)) return false;
     const Exprs indices = substitute(access, threads);
     for (size_t d = 0; d < indices.size(); ++d) {
       if (indices[d] == first[d]) continue;
@@ -109,11 +106,7 @@ Tiles::Tiles(const NestBuilder& builder, TileRequest request, Usage usage)
   }
 }
 
-Exprs Tiles::arrange(Exprs list) const {
-  const Exprs original = list;
-  for (size_t d = 0; d < request_.order.size(); ++d) list[d] = original[request_.order[d]];
-  return list;
-}
+Exprs Tiles::arrange(const Exprs& list) const { return arranged(list, request_.order); }
 
 Stmt Tiles::serve(const Stmt& body) const {
   return rewrite_accesses(body, [&](Access access, bool /*is_write*/) {

@@ -41,7 +41,7 @@ class Tiles {
   [[nodiscard]] const Buffers& buffers() const { return buffers_; }
   Footprint& footprint() { return footprint_; }
   /// Puts the tensor's dimensions in the tile's order.
-  [[nodiscard]] Exprs arrange(Exprs list) const;
+  [[nodiscard]] Exprs arrange(const Exprs& list) const;
   /// `body`, with its accesses to the tensors sent to the tiles.
   [[nodiscard]] Stmt serve(const Stmt& body) const;
 

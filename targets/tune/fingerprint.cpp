@@ -22,11 +22,8 @@ bool mends_float_division(const ir::Expr& e) {
     return e->args[1] == usual->args[2] && std::ranges::any_of(e->args[0]->args, is_floor);
   const ir::Expr& guess = usual->op == ir::Op::Select ? usual->args[2] : usual;
   const auto steps_from_guess = [&](const ir::Expr& x) { return std::ranges::count(x->args, guess) > 0; };
-  bool tests_a_remainder = false;
-  if (is_floor(guess) && steps_from_guess(e->args[1])) {
-    ir::for_each_node(e->args[0], [&](const ir::Expr& x) { tests_a_remainder |= x->op == ir::Op::Fma; });
-  }
-  return tests_a_remainder;
+  const auto is_remainder = [](const ir::Expr& x) { return x->op == ir::Op::Fma; };
+  return is_floor(guess) && steps_from_guess(e->args[1]) && ir::has_node(e->args[0], is_remainder);
 }
 
 /// Variables and tensors go by their places, and other nodes by the hash of their operation and operands.
