@@ -28,8 +28,7 @@ find_package(Threads REQUIRED)
 find_path(LANEWISE_OPENCL_HEADERS CL/cl.h REQUIRED)
 find_path(LANEWISE_XXHASH_HEADERS xxhash.h REQUIRED)
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS ir/error.cpp ir/files.cpp ir/names.cpp ir/scalar.cpp
-     targets/runtime/*.cpp targets/*/driver*.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS ir/support/*.cpp targets/runtime/*.cpp targets/*/driver/*.cpp)
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS ir/*.cpp dsl/*.cpp codegen/*.cpp targets/*.cpp)
 list(REMOVE_ITEM compiler_sources ${runtime_sources})
 

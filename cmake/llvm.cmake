@@ -39,7 +39,7 @@ endif()
 
 # LLD starts every LLVM back end and resets LLVM's options on each link, which would race with threads that are
 # compiling and triple the library's size. Its calls go to empty functions instead, and
-# codegen/llvm_backends.cpp starts what it needs under the linker's name for the original, __real_NAME.
+# codegen/llvm/backends.cpp starts what it needs under the linker's name for the original, __real_NAME.
 set(disabled _ZN4llvm2cl25ResetAllOptionOccurrencesEv
     _ZN4llvm2cl23ParseCommandLineOptionsEiPKPKcNS_9StringRefEPNS_11raw_ostreamEPNS_3vfs10FileSystemES2_b)
 foreach(target ${LLVM_TARGETS_TO_BUILD})

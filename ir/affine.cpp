@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "ir/error.h"
 #include "ir/intern.h"
+#include "ir/support/error.h"
 
 namespace lanewise::ir {
 namespace {

@@ -1,10 +1,16 @@
 #include "ir/buffer.h"
 
+#include <array>
 #include <atomic>
 #include <numeric>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "ir/visit.h"
+
+std::string_view lanewise::name_of(Space space) {
+  constexpr auto names = std::to_array<std::string_view>({"global", "shared", "local"});
+  return names[static_cast<size_t>(space)];
+}
 
 namespace lanewise::ir {
 

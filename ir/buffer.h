@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/expr.h"
-#include "ir/matrix.h"
+#include "ir/support/matrix.h"
 
 namespace lanewise {
 

@@ -9,9 +9,9 @@
 
 #include "ir/affine.h"
 #include "ir/buffer.h"
-#include "ir/error.h"
 #include "ir/intern.h"
 #include "ir/reducer.h"
+#include "ir/support/error.h"
 #include "ir/visit.h"
 
 namespace lanewise::ir {

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "ir/interval.h"
-#include "ir/op.h"
-#include "ir/scalar.h"
-#include "ir/type.h"
+#include "ir/support/op.h"
+#include "ir/support/scalar.h"
+#include "ir/support/type.h"
 
 namespace lanewise::ir {
 

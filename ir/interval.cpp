@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/scalar.h"
+#include "ir/support/scalar.h"
 
 namespace lanewise::ir {
 namespace {

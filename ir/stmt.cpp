@@ -1,5 +1,13 @@
 #include "ir/stmt.h"
 
+#include <array>
+
+std::string_view lanewise::name_of(ThreadAxis axis) {
+  constexpr auto names = std::to_array<std::string_view>(
+      {"block_x", "block_y", "block_z", "thread_x", "thread_y", "thread_z", "lane", "warp", "warpgroup"});
+  return names[static_cast<size_t>(axis)];
+}
+
 namespace lanewise::ir {
 
 Stmt make(StmtVariant statement) { return std::make_shared<const StmtNode>(StmtNode{std::move(statement)}); }

@@ -7,8 +7,8 @@
 
 #include "ir/buffer.h"
 #include "ir/expr.h"
-#include "ir/matrix.h"
 #include "ir/reducer.h"
+#include "ir/support/matrix.h"
 
 namespace lanewise {
 
@@ -148,11 +148,7 @@ struct MatrixLoad {
 
 /// A barrier in 8 bytes of shared memory, which goes through phases 0, 1, 0, ...
 struct Signal {
-  enum class Action : uint8_t {
-    init,    // a phase ends after `value` arrivals
-    arrive,  // and the phase also awaits `value` bytes of TensorCopies
-    wait,    // until the phase is not `value`
-  };
+  using Action = MbarrierAction;
   Action action = Action::init;
   Expr place;
   Expr value;

@@ -7,10 +7,10 @@
 #include <cctype>
 #include <set>
 
-#include "ir/error.h"
 #include "ir/printer.h"
+#include "ir/support/error.h"
+#include "ir/support/wide_block.h"
 #include "ir/visit.h"
-#include "ir/wide_block.h"
 
 namespace lanewise::ir {
 namespace {

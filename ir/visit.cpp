@@ -5,7 +5,7 @@
 #include <memory_resource>
 #include <utility>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace lanewise::ir {
 namespace {

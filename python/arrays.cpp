@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings.h"
 #include "python/frameworks.h"
 #include "targets/runtime/array.h"

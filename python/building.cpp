@@ -2,10 +2,10 @@
 
 #include "python/bindings.h"
 #include "python/call.h"
-#include "targets/build.h"
-#include "targets/contract_of.h"
-#include "targets/simulate.h"
-#include "targets/tune.h"
+#include "targets/build/build.h"
+#include "targets/build/contract_of.h"
+#include "targets/build/simulate.h"
+#include "targets/tune/tune.h"
 
 namespace lanewise::python {
 

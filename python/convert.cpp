@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace lanewise::python {
 namespace {

@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "dsl/schedule.h"
+#include "dsl/schedule/schedule.h"
 #include "targets/runtime/device.h"
 
 // Python values to C++ ones, with errors that say what was expected and what came.

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <pybind11/native_enum.h>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings.h"
 
 namespace lanewise::python {

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "targets/runtime/dlpack.h"
 
 namespace lanewise::python {

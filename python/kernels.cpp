@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <pybind11/stl/filesystem.h>
 
-#include "codegen/report.h"
+#include "codegen/report/report.h"
 #include "python/bindings.h"
 #include "python/call.h"
 #include "targets/runtime/timer.h"

@@ -1,6 +1,6 @@
-#include "dsl/knobs.h"
+#include "dsl/recipes/knobs.h"
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings.h"
 
 namespace lanewise::python {

@@ -1,4 +1,4 @@
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings.h"
 
 namespace lanewise::python {

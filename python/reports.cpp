@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "codegen/report.h"
+#include "codegen/report/report.h"
 #include "python/bindings.h"
 
 namespace lanewise::python {

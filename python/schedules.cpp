@@ -2,8 +2,8 @@
 #include <pybind11/native_enum.h>
 #include <pybind11/stl/filesystem.h>
 
-#include "dsl/schedule.h"
-#include "ir/error.h"
+#include "dsl/schedule/schedule.h"
+#include "ir/support/error.h"
 #include "python/bindings.h"
 
 namespace lanewise::python {

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
-#include "dsl/reductions.h"
-#include "ir/error.h"
+#include "dsl/language/reductions.h"
 #include "ir/printer.h"
+#include "ir/support/error.h"
 #include "python/bindings.h"
 
 namespace lanewise::python {

@@ -4,7 +4,7 @@
 
 #include "python/bindings.h"
 #include "python/call.h"
-#include "targets/tune.h"
+#include "targets/tune/tune.h"
 
 namespace lanewise::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/banks.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 // For a back end's table of architectures, whose rows each have a `name`.
 namespace lanewise::targets {

@@ -22,7 +22,7 @@ foreach(folder ir dsl codegen targets targets/runtime targets/tune)
   cmake_path(GET folder FILENAME name)
   add_test_program(${name}_tests ${sources})
 endforeach()
-target_compile_definitions(dsl_tests PRIVATE LANEWISE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/dsl")
+target_compile_definitions(dsl_tests PRIVATE LANEWISE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/dsl/schedule")
 add_subdirectory(targets)
 
 add_subdirectory(fuzz)

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "dsl/recipes/recipe.h"
-#include "ir/nest/queries.h"
+#include "ir/plan/queries.h"
 
 namespace lanewise::dsl {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "dsl/recipes/recipe.h"
 #include "ir/affine.h"
-#include "ir/error.h"
-#include "ir/nest/queries.h"
+#include "ir/plan/queries.h"
+#include "ir/support/error.h"
 
 namespace lanewise::dsl {
 namespace {

@@ -5,10 +5,10 @@
 #include <numeric>
 
 #include "dsl/recipes/recipe.h"
-#include "ir/error.h"
 #include "ir/nest/choose_instruction.h"
 #include "ir/nest/contraction.h"
 #include "ir/nest/nest.h"
+#include "ir/support/error.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "dsl/recipes.h"
-#include "ir/error.h"
+#include "dsl/recipes/recipes.h"
 #include "ir/nest/nest.h"
+#include "ir/support/error.h"
 
 namespace lanewise::dsl {
 namespace {

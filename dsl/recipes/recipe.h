@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "dsl/knobs.h"
+#include "dsl/recipes/knobs.h"
 #include "dsl/recipes/structure.h"
 #include "ir/machine.h"
 

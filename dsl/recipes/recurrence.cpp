@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "dsl/recipes/recipe.h"
-#include "ir/error.h"
-#include "ir/nest/queries.h"
+#include "ir/plan/queries.h"
+#include "ir/support/error.h"
 
 namespace lanewise::dsl {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "dsl/recipes/recipe.h"
-#include "ir/nest/queries.h"
+#include "ir/plan/queries.h"
+#include "ir/support/wide_block.h"
 #include "ir/visit.h"
-#include "ir/wide_block.h"
 
 namespace lanewise::dsl {
 namespace {

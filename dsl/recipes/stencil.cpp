@@ -5,8 +5,8 @@
 
 #include "dsl/recipes/recipe.h"
 #include "ir/affine.h"
-#include "ir/error.h"
-#include "ir/nest/queries.h"
+#include "ir/plan/queries.h"
+#include "ir/support/error.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {

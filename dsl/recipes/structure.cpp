@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "ir/affine.h"
-#include "ir/nest/bounds.h"
-#include "ir/nest/queries.h"
+#include "ir/bounds.h"
+#include "ir/plan/queries.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "dsl/schedule.h"
+#include "dsl/schedule/schedule.h"
 
 // What recipes may know about a stage: how its axes index what it reads. Never its name.
 namespace lanewise::dsl {

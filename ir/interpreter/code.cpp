@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "ir/error.h"
 #include "ir/matrix_statements.h"
+#include "ir/support/error.h"
 #include "ir/visit.h"
 
 namespace lanewise::ir::interpreter {

@@ -7,10 +7,10 @@
 #include <optional>
 #include <utility>
 
-#include "ir/error.h"
 #include "ir/interpreter/executor.h"
 #include "ir/interpreter/matrix_unit.h"
 #include "ir/printer.h"
+#include "ir/support/error.h"
 
 namespace lanewise::ir::interpreter {
 namespace {

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "ir/scalar.h"
+#include "ir/support/scalar.h"
 
 namespace lanewise::ir::interpreter {
 

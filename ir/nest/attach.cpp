@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
 #include "ir/nest/builder.h"
 #include "ir/nest/serial.h"
 #include "ir/nest/tiles.h"
+#include "ir/support/limits.h"
 
 namespace lanewise::ir {
 namespace {

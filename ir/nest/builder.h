@@ -1,8 +1,8 @@
 #pragma once
 
 #include "ir/nest/footprint.h"
-#include "ir/nest/iteration.h"
 #include "ir/nest/nest.h"
+#include "ir/plan/iteration.h"
 
 // What the parts of build_nest share. Nests grow from the inside out, so that when a tile is placed at a
 // loop, the statements that read it already exist and its footprint can be read off them.

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "ir/nest/matrix_tiles.h"
-#include "ir/nest/queries.h"
+#include "ir/plan/queries.h"
 #include "ir/printer.h"
 
 namespace lanewise::ir {

@@ -7,9 +7,9 @@
 #include <set>
 
 #include "ir/affine.h"
-#include "ir/limits.h"
-#include "ir/nest/queries.h"
+#include "ir/plan/queries.h"
 #include "ir/printer.h"
+#include "ir/support/limits.h"
 
 namespace lanewise::ir {
 namespace {

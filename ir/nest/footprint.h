@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "ir/nest/bounds.h"
+#include "ir/bounds.h"
 #include "ir/stmt.h"
 #include "ir/visit.h"
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
 #include "ir/nest/builder.h"
 #include "ir/printer.h"
+#include "ir/support/limits.h"
 
 namespace lanewise::ir {
 namespace {

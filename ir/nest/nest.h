@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "ir/nest/queries.h"
+#include "ir/plan/queries.h"
 
 namespace lanewise::ir {
 

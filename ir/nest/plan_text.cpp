@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "ir/nest/bounds.h"
+#include "ir/bounds.h"
 #include "ir/nest/nest.h"
 #include "ir/printer.h"
 #include "ir/visit.h"

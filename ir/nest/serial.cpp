@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "ir/limits.h"
-#include "ir/nest/bounds.h"
-#include "ir/nest/queries.h"
+#include "ir/bounds.h"
+#include "ir/plan/queries.h"
+#include "ir/support/limits.h"
 #include "ir/visit.h"
 
 namespace lanewise::ir {

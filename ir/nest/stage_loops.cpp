@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
 #include "ir/nest/contraction.h"
 #include "ir/nest/serial.h"
 #include "ir/printer.h"
+#include "ir/support/limits.h"
 
 namespace lanewise::ir {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
 #include "ir/nest/builder.h"
 #include "ir/nest/contraction.h"
 #include "ir/nest/serial.h"
 #include "ir/nest/stage_loops.h"
 #include "ir/nest/tiles.h"
+#include "ir/support/limits.h"
 
 namespace lanewise::ir {
 namespace {

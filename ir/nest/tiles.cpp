@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
 #include "ir/printer.h"
+#include "ir/support/limits.h"
 
 namespace lanewise::ir {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/llvm_module.h"
+#include "codegen/llvm/module.h"
 #include "targets/cuda/hooks.h"
 #include "targets/cuda/machines.h"
 #include "targets/cuda/matrix.h"

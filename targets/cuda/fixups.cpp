@@ -4,8 +4,8 @@
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
-#include "codegen/llvm_builder.h"
-#include "ir/wide_block.h"
+#include "codegen/llvm/builder.h"
+#include "ir/support/wide_block.h"
 
 namespace lanewise::targets::cuda {
 

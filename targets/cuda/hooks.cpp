@@ -3,13 +3,13 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
-#include "codegen/llvm_emitter.h"
-#include "codegen/llvm_math.h"
-#include "codegen/llvm_module.h"
-#include "codegen/occupancy.h"
-#include "ir/error.h"
+#include "codegen/analysis/occupancy.h"
+#include "codegen/llvm/emitter.h"
+#include "codegen/llvm/math.h"
+#include "codegen/llvm/module.h"
+#include "ir/support/error.h"
+#include "ir/support/wide_block.h"
 #include "ir/visit.h"
-#include "ir/wide_block.h"
 #include "targets/cuda/fixups.h"
 #include "targets/cuda/matrix.h"
 

@@ -15,7 +15,7 @@ void emit_kernels(const ir::Program& program, const Machine& machine, llvm::Modu
 
 /// Beyond 48 KB, shared memory must be asked for at the launch.
 int64_t dynamic_shared_bytes(const ir::Launch& launch);
-/// Whether each block of the launch runs as a cluster; see ir/wide_block.h.
+/// Whether each block of the launch runs as a cluster; see ir/support/wide_block.h.
 bool is_wide(const ir::Launch& launch);
 
 }  // namespace lanewise::targets::cuda

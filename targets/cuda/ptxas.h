@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "codegen/report.h"
+#include "codegen/report/report.h"
 
 namespace lanewise::targets::cuda {
 

@@ -2,10 +2,10 @@
 
 #include <llvm/TargetParser/Host.h>
 
-#include "codegen/llvm_emitter.h"
-#include "codegen/llvm_linker.h"
-#include "codegen/llvm_module.h"
-#include "targets/host/abi.h"
+#include "codegen/llvm/emitter.h"
+#include "codegen/llvm/linker.h"
+#include "codegen/llvm/module.h"
+#include "targets/host/driver/abi.h"
 #include "targets/host/hooks.h"
 #include "targets/host/matrix.h"
 

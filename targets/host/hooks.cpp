@@ -1,8 +1,8 @@
 #include "targets/host/hooks.h"
 
-#include "codegen/llvm_math.h"
+#include "codegen/llvm/math.h"
 #include "ir/visit.h"
-#include "targets/host/abi.h"
+#include "targets/host/driver/abi.h"
 #include "targets/host/matrix.h"
 #include "targets/host/storage_floats.h"
 

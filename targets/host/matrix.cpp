@@ -4,7 +4,7 @@
 
 #include "ir/matrix_statements.h"
 #include "ir/visit.h"
-#include "targets/host/abi.h"
+#include "targets/host/driver/abi.h"
 
 namespace lanewise::targets::host {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/llvm_matrix.h"
+#include "codegen/llvm/matrix.h"
 
 #pragma GCC visibility push(hidden)
 namespace lanewise::targets::host {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "codegen/llvm_builder.h"
-#include "ir/type.h"
+#include "codegen/llvm/builder.h"
+#include "ir/support/type.h"
 
 #pragma GCC visibility push(hidden)
 namespace lanewise::targets::host {

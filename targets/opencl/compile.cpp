@@ -1,6 +1,6 @@
 #include "targets/opencl/compile.h"
 
-#include "codegen/opencl.h"
+#include "codegen/opencl/emitter.h"
 
 namespace lanewise::targets::opencl {
 

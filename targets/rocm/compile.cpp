@@ -4,9 +4,9 @@
 #include <llvm/IR/Module.h>
 #include <llvm/TargetParser/TargetParser.h>
 
-#include "codegen/llvm_emitter.h"
-#include "codegen/llvm_linker.h"
-#include "codegen/llvm_module.h"
+#include "codegen/llvm/emitter.h"
+#include "codegen/llvm/linker.h"
+#include "codegen/llvm/module.h"
 #include "targets/machine_table.h"
 #include "targets/rocm/hooks.h"
 #include "targets/rocm/machines.h"

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "codegen/llvm_target.h"
+#include "codegen/llvm/target.h"
 #include "ir/machine.h"
 
 #pragma GCC visibility push(hidden)

@@ -6,7 +6,7 @@
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/PatternMatch.h>
 
-#include "codegen/llvm_target.h"
+#include "codegen/llvm/target.h"
 
 namespace lanewise::targets::rocm {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "targets/runtime/saturating.h"
 
 namespace lanewise {

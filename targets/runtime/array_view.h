@@ -9,8 +9,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "ir/limits.h"
-#include "ir/type.h"
+#include "ir/support/limits.h"
+#include "ir/support/type.h"
 #include "targets/runtime/device.h"
 
 namespace lanewise {

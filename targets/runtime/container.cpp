@@ -8,8 +8,8 @@
 #include <bit>
 #include <cstring>
 
-#include "ir/error.h"
-#include "ir/files.h"
+#include "ir/support/error.h"
+#include "ir/support/files.h"
 
 namespace lanewise::runtime {
 namespace {

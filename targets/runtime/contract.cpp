@@ -8,8 +8,8 @@
 #include <optional>
 #include <utility>
 
-#include "ir/error.h"
-#include "ir/scalar.h"
+#include "ir/support/error.h"
+#include "ir/support/scalar.h"
 #include "targets/runtime/saturating.h"
 #include "targets/runtime/scratch.h"
 

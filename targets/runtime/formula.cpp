@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/scalar.h"
+#include "ir/support/scalar.h"
 #include "targets/runtime/saturating.h"
 #include "targets/runtime/scratch.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "ir/wide_block.h"
+#include "ir/support/wide_block.h"
 #include "targets/runtime/variant.h"
 
 namespace lanewise::runtime {

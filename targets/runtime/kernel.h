@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "targets/runtime/call_argument.h"
 
 namespace lanewise {

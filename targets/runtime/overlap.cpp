@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "ir/scalar.h"
+#include "ir/support/scalar.h"
 
 namespace lanewise::runtime {
 namespace {

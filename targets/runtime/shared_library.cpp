@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace lanewise::runtime {
 

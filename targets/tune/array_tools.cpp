@@ -6,8 +6,8 @@
 #include <mutex>
 #include <numeric>
 
-#include "dsl/reductions.h"
-#include "targets/build.h"
+#include "dsl/language/reductions.h"
+#include "targets/build/build.h"
 #include "targets/runtime/lazy.h"
 
 namespace lanewise::targets {

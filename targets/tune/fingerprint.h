@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "dsl/schedule.h"
+#include "dsl/schedule/schedule.h"
 
 namespace lanewise::targets {
 

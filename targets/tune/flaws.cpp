@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "codegen/report.h"
+#include "codegen/report/report.h"
 
 namespace lanewise::targets {
 namespace {

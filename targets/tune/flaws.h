@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "targets/tune.h"
+#include "targets/tune/tune.h"
 
 namespace lanewise::targets {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dsl/schedule.h"
+#include "dsl/schedule/schedule.h"
 #include "targets/tune/sizes.h"
 
 namespace lanewise::targets {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
-#include "targets/tune.h"
+#include "ir/support/limits.h"
 #include "targets/tune/records.h"
 #include "targets/tune/sizes.h"
+#include "targets/tune/tune.h"
 
 namespace lanewise {
 

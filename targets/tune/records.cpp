@@ -8,8 +8,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "ir/error.h"
-#include "ir/files.h"
+#include "ir/support/error.h"
+#include "ir/support/files.h"
 #include "targets/tune/fingerprint.h"
 
 namespace lanewise::targets {

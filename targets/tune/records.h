@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "dsl/knobs.h"
-#include "targets/target.h"
+#include "dsl/recipes/knobs.h"
+#include "targets/build/target.h"
 
 // The file in which tuning is remembered: a line of JSON for each record. docs/tuning.md has the format.
 namespace lanewise::targets {

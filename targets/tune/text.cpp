@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <ostream>
 
-#include "targets/tune.h"
+#include "targets/tune/tune.h"
 
 namespace lanewise {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dsl/schedule.h"
+#include "dsl/schedule/schedule.h"
 #include "targets/tune/bench.h"
 
 namespace lanewise::targets {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "targets/target.h"
-#include "targets/tune.h"
+#include "targets/build/target.h"
+#include "targets/tune/tune.h"
 
 namespace lanewise::targets {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dsl/reductions.h"
+#include "dsl/language/reductions.h"
 #include "tests/fuzz/random.h"
 
 namespace lanewise::fuzz {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <utility>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "tests/fuzz/arithmetic.h"
 
 namespace lanewise::fuzz {

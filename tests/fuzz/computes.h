@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "dsl/schedule.h"
+#include "dsl/schedule/schedule.h"
 #include "tests/fuzz/random.h"
 
 namespace lanewise::fuzz {

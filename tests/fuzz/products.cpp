@@ -1,6 +1,6 @@
 #include "tests/fuzz/products.h"
 
-#include "dsl/reductions.h"
+#include "dsl/language/reductions.h"
 #include "tests/fuzz/primitives.h"
 
 namespace lanewise::fuzz {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "dsl/schedule.h"
+#include "dsl/schedule/schedule.h"
 
 namespace lanewise::fuzz {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/nest/queries.h"
+#include "ir/plan/queries.h"
 #include "tests/fuzz/primitives.h"
 
 namespace lanewise::fuzz {

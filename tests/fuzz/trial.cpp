@@ -4,12 +4,12 @@
 
 #include <cmath>
 
-#include "codegen/lower.h"
-#include "dsl/recipes.h"
-#include "ir/error.h"
+#include "codegen/lower/lower.h"
+#include "dsl/recipes/recipes.h"
 #include "ir/nest/nest.h"
+#include "ir/support/error.h"
 #include "ir/visit.h"
-#include "targets/build.h"
+#include "targets/build/build.h"
 #include "tests/fuzz/products.h"
 #include "tests/fuzz/tactics.h"
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ir/nest/bounds.h"
+#include "ir/bounds.h"
 #include "ir/printer.h"
 #include "ir/visit.h"
 #include "tests/support/random_index.h"

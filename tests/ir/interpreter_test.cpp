@@ -1,6 +1,6 @@
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "tests/support/errors.h"
 #include "tests/support/hand_program.h"
 

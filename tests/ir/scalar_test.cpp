@@ -1,4 +1,4 @@
-#include "ir/scalar.h"
+#include "ir/support/scalar.h"
 
 #include <gtest/gtest.h>
 

@@ -10,8 +10,8 @@
 #include <sstream>
 
 #include "ir/visit.h"
-#include "targets/build.h"
-#include "targets/simulate.h"
+#include "targets/build/build.h"
+#include "targets/build/simulate.h"
 
 namespace lanewise::testing {
 namespace {

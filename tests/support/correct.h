@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "dsl/schedule.h"
+#include "dsl/schedule/schedule.h"
 #include "tests/support/guarded_array.h"
 
 // Checks that a schedule gives the answer of its definition:

@@ -1,7 +1,7 @@
 #include "tests/support/examples.h"
 
 #include "benchmarks/sgemm_schedule.h"
-#include "dsl/reductions.h"
+#include "dsl/language/reductions.h"
 #include "tests/support/values.h"
 
 namespace lanewise::testing {

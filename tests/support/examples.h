@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "dsl/schedule.h"
+#include "dsl/schedule/schedule.h"
 
 // Schedules that several tests look at from different sides.
 namespace lanewise::testing {

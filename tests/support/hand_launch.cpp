@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "targets/build/target.h"
 #include "targets/runtime/driver.h"
 #include "targets/runtime/variant.h"
-#include "targets/target.h"
 #include "tests/support/correct.h"
 #include "tests/support/hand_program.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 #include "tests/support/guarded_array.h"
 
 namespace lanewise::testing {

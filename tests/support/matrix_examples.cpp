@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "dsl/reductions.h"
-#include "targets/build.h"
+#include "dsl/language/reductions.h"
+#include "targets/build/build.h"
 
 namespace lanewise::testing {
 

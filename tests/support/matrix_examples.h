@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dsl/schedule.h"
+#include "dsl/schedule/schedule.h"
 #include "tests/support/correct.h"
 
 namespace lanewise::testing {

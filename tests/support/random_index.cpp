@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
+#include "ir/support/limits.h"
 #include "ir/visit.h"
 
 namespace lanewise::testing {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "ir/error.h"
 #include "ir/printer.h"
+#include "ir/support/error.h"
 
 namespace lanewise::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 namespace lanewise::testing {
 
@@ -16,7 +16,7 @@ struct Reference {
   bool exact = true;
 };
 
-/// Evaluates the stages of a plan element by element, sharing nothing with lowering but ir/scalar.h.
+/// Evaluates the stages of a plan element by element, sharing nothing with lowering but ir/support/scalar.h.
 /// `arguments` has an entry for each argument; those of the outputs are replaced.
 Reference evaluate_definition(const ir::Plan& plan, const std::vector<int64_t>& sizes,
                               std::vector<Elements> arguments);

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "targets/cuda/compile.h"
 #include "targets/cuda/machines.h"
-#include "targets/host/driver.h"
+#include "targets/host/driver/module.h"
 #include "targets/host/machines.h"
 #include "targets/rocm/compile.h"
 #include "targets/rocm/machines.h"

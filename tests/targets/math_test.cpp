@@ -5,7 +5,7 @@
 #include <limits>
 #include <random>
 
-#include "targets/build.h"
+#include "targets/build/build.h"
 
 // The bounds that docs/math.md states, on every target that can run here.
 namespace lanewise {

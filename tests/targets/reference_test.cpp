@@ -1,4 +1,4 @@
-#include "dsl/reductions.h"
+#include "dsl/language/reductions.h"
 #include "tests/support/correct.h"
 #include "tests/support/errors.h"
 

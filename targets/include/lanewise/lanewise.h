@@ -2,12 +2,12 @@
 
 // The whole language. Link lanewise::compiler.
 
-#include "codegen/report.h"
-#include "dsl/expr.h"
-#include "dsl/reductions.h"
-#include "dsl/schedule.h"
-#include "dsl/tensor.h"
+#include "codegen/report/report.h"
+#include "dsl/language/expr.h"
+#include "dsl/language/reductions.h"
+#include "dsl/language/tensor.h"
+#include "dsl/schedule/schedule.h"
 #include "lanewise/runtime.h"
-#include "targets/build.h"
-#include "targets/simulate.h"
-#include "targets/tune.h"
+#include "targets/build/build.h"
+#include "targets/build/simulate.h"
+#include "targets/tune/tune.h"

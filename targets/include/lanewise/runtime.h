@@ -2,7 +2,7 @@
 
 // Loads and calls saved kernels. Link lanewise::runtime.
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "targets/runtime/array.h"
 #include "targets/runtime/dlpack.h"
 #include "targets/runtime/kernel.h"

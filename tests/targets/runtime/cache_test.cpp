@@ -1,4 +1,4 @@
-#include "targets/cache.h"
+#include "targets/build/cache.h"
 
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "targets/cache_key.h"
+#include "targets/build/cache_key.h"
 #include "tests/targets/runtime/fixtures.h"
 
 namespace lanewise::testing {

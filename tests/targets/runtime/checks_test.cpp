@@ -1,8 +1,8 @@
 #include <random>
 
 #include "ir/visit.h"
-#include "targets/check_call.h"
-#include "targets/contract_of.h"
+#include "targets/build/check_call.h"
+#include "targets/build/contract_of.h"
 #include "tests/targets/runtime/fixtures.h"
 
 namespace lanewise::testing {

@@ -1,4 +1,4 @@
-#include "targets/opencl/driver_api.h"
+#include "targets/opencl/driver/api.h"
 #include "tests/targets/runtime/fixtures.h"
 
 #include <dlfcn.h>

@@ -1,0 +1,25 @@
+#include "codegen/analysis/bound_loops.h"
+
+#include "ir/visit.h"
+
+namespace lanewise::codegen {
+
+using namespace ir;
+
+std::array<Expr, 3> block_loop_extents(const Nest& nest) {
+  std::array<Expr, 3> extents = {1, 1, 1};
+  for (const BoundLoop& loop : nest.bound) {
+    if (is_block_axis(loop.axis)) extents[dimension_of(loop.axis)] = loop.var->var->extent;
+  }
+  return extents;
+}
+
+Stmt unbind(const Stmt& body, const Substitution& positions) {
+  const Stmt without_loops = rewrite_stmts(body, [&](const Stmt& s) {
+    const auto* loop = as<For>(s);
+    return loop != nullptr && positions.contains(loop->var) ? loop->body : s;
+  });
+  return substitute(without_loops, positions);
+}
+
+}  // namespace lanewise::codegen

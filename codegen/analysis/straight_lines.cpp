@@ -1,0 +1,47 @@
+#include "codegen/analysis/straight_lines.h"
+
+#include "ir/visit.h"
+
+namespace lanewise::codegen {
+namespace {
+
+using namespace ir;
+
+bool ends_straight_line(const Stmt& s) {
+  return match(
+      s, [](const Let&) { return false; }, [](const Store&) { return false; },
+      [](const AsyncCopy&) { return false; }, [](const Shuffle&) { return false; },
+      [](const auto&) { return true; });
+}
+
+}  // namespace
+
+Stmt map_straight_lines(const Stmt& body, const std::function<Stmts(const Stmts&)>& change) {
+  Stmts code, line;
+  const auto flush = [&] {
+    if (!line.empty()) code.push_back(block(change(line)));
+    line.clear();
+  };
+  for (const Stmt& s : statements(body)) {
+    if (!ends_straight_line(s)) {
+      line.push_back(s);
+      continue;
+    }
+    flush();
+    code.push_back(map_children(s, [&](const Stmt& child) { return map_straight_lines(child, change); }));
+  }
+  flush();
+  return block(code);
+}
+
+Expr name_value(std::string name, const Expr& value, Stmts& code) {
+  Expr var = variable(std::move(name), value->type);
+  code.push_back(make(Let{var, value}));
+  return var;
+}
+
+Expr name_value_of(const Buffer& buffer, const Expr& value, Stmts& code) {
+  return name_value(buffer->tensor + "_value", value, code);
+}
+
+}  // namespace lanewise::codegen

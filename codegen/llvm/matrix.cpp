@@ -1,0 +1,85 @@
+#include "codegen/llvm/matrix.h"
+
+#include <algorithm>
+
+#include "ir/support/error.h"
+
+namespace lanewise::codegen {
+
+using ir::Expr;
+using llvm::Value;
+
+Values LlvmMatrixUnit::load(const ir::MatrixLoad& /*statement*/, Value* /*row*/) {
+  ir::internal_error("the target loads no matrices");
+}
+
+void LlvmMatrixUnit::signal(const ir::Signal& /*statement*/, Value* /*place*/, Value* /*value*/) {
+  ir::internal_error("the target has no signals");
+}
+
+void LlvmMatrixUnit::copy(const ir::TensorCopy& /*statement*/, size_t /*map*/, Value* /*tile*/,
+                          Value* /*signal*/, const Values& /*origin*/) {
+  ir::internal_error("the target has no copy engine");
+}
+
+LlvmMatrixStatements::LlvmMatrixStatements(LlvmTarget& target, LlvmExpressions& expressions,
+                                           const ir::Launch& launch)
+    : target_(target), expressions_(expressions), maps_(ir::tensor_maps(launch)) {}
+
+Value* LlvmMatrixStatements::pointer(const Expr& place) {
+  return expressions_.address(place->buffer, place->args[0]).pointer(target_.builder());
+}
+
+Value* LlvmMatrixStatements::int32(const Expr& index) {
+  return target_.builder().CreateTrunc(expressions_.value(index), target_.builder().getInt32Ty());
+}
+
+Values LlvmMatrixStatements::read(const ir::Exprs& registers) {
+  Values values;
+  for (const Expr& word : registers) values.push_back(expressions_.value(word));
+  return values;
+}
+
+Values LlvmMatrixStatements::operand(const ir::Exprs& places) {
+  if (places[0]->buffer->space == shared) return {pointer(places[0])};
+  Values words = read(places);
+  for (Value*& word : words) word = target_.builder().CreateBitCast(word, target_.builder().getInt32Ty());
+  return words;
+}
+
+void LlvmMatrixStatements::write(const ir::Exprs& registers, const Values& values) {
+  for (size_t n = 0; n < registers.size(); ++n) expressions_.write_register(registers[n], values[n]);
+}
+
+void LlvmMatrixStatements::emit(const ir::MatrixMultiply& multiply) {
+  const Values totals = read(multiply.accumulator), a = operand(multiply.a), b = operand(multiply.b);
+  write(multiply.accumulator, unit().multiply(multiply, totals, a, b));
+}
+
+void LlvmMatrixStatements::emit(const ir::MatrixSync& sync) {
+  write(sync.registers, unit().sync(sync, read(sync.registers)));
+}
+
+void LlvmMatrixStatements::emit(const ir::MatrixLoad& transfer) {
+  write(transfer.registers, unit().load(transfer, pointer(transfer.row)));
+}
+
+void LlvmMatrixStatements::emit(const ir::Signal& signal) {
+  Value* place = pointer(signal.place);
+  unit().signal(signal, place, int32(signal.value));
+}
+
+void LlvmMatrixStatements::emit(const ir::TensorCopy& copy) {
+  Values origin;
+  for (const Expr& index : copy.origin) origin.push_back(int32(index));
+  const auto map =
+      std::ranges::find_if(maps_, [&](const ir::TensorCopy& other) { return has_same_map(copy, other); });
+  Value* tile = pointer(copy.tile);
+  unit().copy(copy, map - maps_.begin(), tile, copy.is_store() ? nullptr : pointer(copy.signal), origin);
+}
+
+void LlvmMatrixStatements::emit(const ir::TensorStoreWait& /*wait*/) { unit().wait_for_stores(); }
+
+void LlvmMatrixStatements::emit(const ir::RegisterLimit& limit) { unit().limit_registers(limit); }
+
+}  // namespace lanewise::codegen

@@ -1,0 +1,256 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "codegen/analysis/vector_access.h"
+#include "codegen/lower/pipeline/tensor_copies.h"
+#include "codegen/lower/plan/added_stages.h"
+#include "ir/nest/choose_instruction.h"
+#include "ir/nest/contraction.h"
+#include "ir/nest/matrix_tiles.h"
+#include "ir/printer.h"
+#include "ir/visit.h"
+
+namespace lanewise::codegen {
+namespace {
+
+using namespace ir;
+
+/// A copy pays for itself once each element takes part in so many products.
+constexpr double least_reuse = 256;
+
+/// The dimensions of a tensor as its copy has them; empty for the same order.
+using Order = std::vector<int>;
+
+/// For a copy of `tensor`, with each row starting on a boundary that suits the copy engine.
+Buffer aligned_like(const Buffer& tensor, const std::string& suffix, DType type, const Order& order = {}) {
+  const Exprs shape = arranged(tensor->shape, order);
+  Exprs padded = shape;
+  if (!padded.empty()) {
+    const int64_t unit = (padded.back()->range.high < 256 ? 16 : 128) / size_of(type);
+    padded.back() = ceil_div(padded.back(), unit) * unit;
+  }
+  return make_buffer({.name = tensor->name + suffix,
+                      .tensor = tensor->tensor,
+                      .dtype = type,
+                      .shape = shape,
+                      .layout = Layout::dense(padded)});
+}
+
+Expr is_finite(const Expr& x) {
+  return lt(unary(Op::Abs, x), constant(f32, std::numeric_limits<double>::infinity()));
+}
+
+/// As round_to_tf32. In f64, a sum with x * 2^42 keeps 11 bits of x; the nudge sends ties away from zero.
+Exprs rounded_to_tf32(const Expr& x) {
+  const Expr wide = cast(f64, x), large = wide * constant(f64, 0x1p42);
+  return {select(is_finite(x), cast(f32, fma(wide, constant(f64, 1 + 0x1p-30), large) - large), x)};
+}
+
+/// Three bf16, largest first, that add up to the f32 `x`. An infinity or a NaN goes in the last, which meets
+/// only the other factor's first: so it is multiplied once, by a number with that factor's sign.
+Exprs split_parts(const Expr& x) {
+  constexpr double largest_bf16 = 0x1.fep127;
+  const Expr limit = select(is_finite(x), constant(f32, largest_bf16), constant(f32, 1.0));
+  const Expr high = cast(bf16, binary(Op::FMax, binary(Op::FMin, x, limit), unary(Op::Neg, limit)));
+  const Expr rest = x - cast(f32, high), middle = cast(bf16, select(is_finite(x), rest, zero(x->type)));
+  return {high, middle, cast(bf16, rest - cast(f32, middle))};
+}
+
+class Repacking {
+ public:
+  Repacking(Plan plan, const Machine& machine, const Assumptions& assumptions)
+      : plan_(std::move(plan)), machine_(machine), is_packed_(assumptions.packed) {}
+
+  Plan run() {
+    for (size_t n = 0; n < plan_.stages.size(); ++n) {
+      Stage& stage = plan_.stages[n];
+      if (std::ranges::count(stage.loops, LoopKind::tensorized, &PlannedLoop::kind) == 0) continue;
+      const Expr term = stage.terms[0]->op == Op::Select ? stage.terms[0]->args[1] : stage.terms[0];
+      const Expr& factor = term->args[0];
+      if (term->dtype() != f32 || before_widening(factor) != factor) {
+        align(stage);
+      } else if (stage.precision == Precision::split) {
+        split(stage, term);
+      } else if (has_warpgroup_instruction(stage, f32)) {
+        round(stage, term);
+      }
+      plan_.stages.insert(plan_.stages.begin() + static_cast<ptrdiff_t>(n), made_.begin(), made_.end());
+      n += std::exchange(made_, {}).size();
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  [[nodiscard]] bool has_warpgroup_instruction(const Stage& stage, DType type) const {
+    const auto binds = [&](ThreadAxis axis) {
+      return std::ranges::any_of(stage.loops, [&](const PlannedLoop& loop) {
+        return loop.kind == LoopKind::bound && loop.axis == axis;
+      });
+    };
+    return binds(warpgroup) && !binds(warp) && has_instruction(machine_, type, Scope::warpgroup);
+  }
+
+  /// A launch that fills `targets` from the elements of `source`. Neighbouring threads read neighbouring
+  /// elements, and each writes a vector, or a whole sector if it transposes.
+  void add_stage(const Buffer& source, const std::vector<Buffer>& targets,
+                 const std::function<Exprs(const Expr&)>& values_of, const Order& order = {}) {
+    auto [begun, all, block, thread, lane] = begin_stage(targets[0]->name, source->shape, next_id_);
+    Stage& stage = made_.emplace_back(std::move(begun));
+    const Exprs indices = spatial_variables(stage), values = values_of(load(source, indices));
+    for (size_t n = 0; n < targets.size(); ++n)
+      stage.results.push_back({targets[n], arranged(indices, order), values[n]});
+    if (indices.empty()) return;
+    LoopId& along = order.empty() ? all.parts.back() : all.parts[order.back()];
+    const int64_t bytes = &along == &all.parts.back() ? 16 : 32;
+    const Split row = {along, {next_id_--, lane}, {inferred_factor, bytes / size_of(targets[0]->dtype)}};
+    along = row.parts[0];
+    stage.rewrites = {row, all, Split{all.whole, {block, thread}, {inferred_factor, 256}}};
+  }
+
+  static bool is_at_a_loop_of(const Stage& stage, const Cache& cache) {
+    return std::ranges::count(stage.loops, cache.attachment.at, &PlannedLoop::id) > 0;
+  }
+
+  /// Gives each of `targets` the caches that `source` has in the stage.
+  void move_caches(const Stage& stage, const Buffer& source, const std::vector<Buffer>& targets,
+                   bool keeps_order = true) {
+    for (const Cache& cache : std::exchange(plan_.caches, {})) {
+      if (cache.source != source || !is_at_a_loop_of(stage, cache)) {
+        plan_.caches.push_back(cache);
+        continue;
+      }
+      for (const Buffer& target : targets) {
+        BufferNode copy = *cache.copy;
+        copy.name = fmt::format("{}_{}", target->name, name_of(copy.space));
+        copy.dtype = target->dtype;
+        Cache& moved = plan_.caches.emplace_back(cache);
+        moved.copy = make_buffer(std::move(copy));
+        moved.source = target;
+        moved.must_copy = true;
+        if (!keeps_order) moved.order.clear();
+      }
+    }
+  }
+
+  static Expr read_instead(const Buffer& target, const Expr& read, const Order& order = {}) {
+    return load(target, arranged(read->indices(), order));
+  }
+
+  /// Has the stage's terms read a copy of `tensor`.
+  void replace(Stage& stage, const Buffer& tensor, const std::string& suffix,
+               const std::function<Exprs(const Expr&)>& value_of, const Order& order) {
+    const Buffer copy = aligned_like(tensor, suffix, tensor->dtype, order);
+    add_stage(tensor, {copy}, value_of, order);
+    move_caches(stage, tensor, {copy}, order.empty());
+    Rewriter read_copy([&](const Expr& e) { return e->buffer == tensor ? read_instead(copy, e, order) : e; });
+    stage.terms[0] = read_copy(stage.terms[0]);
+  }
+
+  /// A factor for each distinct tensor that the product reads.
+  [[nodiscard]] Exprs whole_factors(const Stage& stage, const Expr& term) const {
+    for (const Expr& factor : term->args) {
+      const Stage* producer = factor->op == Op::Load ? PlanIndex(plan_).producer(factor->buffer) : nullptr;
+      if (factor->op == Op::Load && (producer == nullptr || !producer->attachment)) continue;
+      throw Refusal(
+          fmt::format("precision=\"{}\" converts the factors of {} in a launch of their own, so {} must be a "
+                      "read of a tensor that is neither inlined nor attached",
+                      name_of(stage.precision), stage.name, to_string(factor)));
+    }
+    return term->args[0]->buffer == term->args[1]->buffer ? Exprs{term->args[0]} : term->args;
+  }
+
+  /// A warpgroup's instruction would truncate, and cannot transpose: so the reduction goes last.
+  void round(Stage& stage, const Expr& term) {
+    const Exprs spatial = spatial_variables(stage);
+    for (const Expr& factor : whole_factors(stage, term)) {
+      const auto is_reduced = [&](int d) {
+        return std::ranges::any_of(std::span(stage.axes).subspan(spatial.size()),
+                                   [&](const Axis& axis) { return uses(factor->args[d], axis.var); });
+      };
+      Order order(factor->indices().size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::sort(order, {}, [&](int d) { return std::pair(is_reduced(d), d); });
+      for (const Cache& cache : plan_.caches) {
+        if (cache.source == factor->buffer && is_at_a_loop_of(stage, cache) && !cache.order.empty())
+          order = cache.order;
+      }
+      replace(stage, factor->buffer, "_rounded", rounded_to_tf32, order);
+    }
+  }
+
+  void split(Stage& stage, const Expr& term) {
+    std::unordered_map<Buffer, std::vector<Buffer>> parts;
+    for (const Expr& factor : whole_factors(stage, term)) {
+      const Buffer& tensor = factor->buffer;
+      for (const char* suffix : {"_high", "_middle", "_low"})
+        parts[tensor].push_back(aligned_like(tensor, suffix, bf16));
+      add_stage(tensor, parts[tensor], split_parts);
+      move_caches(stage, tensor, parts[tensor]);
+    }
+    const auto part = [&](size_t factor, size_t n) {
+      return cast(f32, read_instead(parts[term->args[factor]->buffer][n], term->args[factor]));
+    };
+    // Smallest first. The three that are left out come to less than 2^-23 of the product.
+    Expr sum;
+    for (const auto& [a, b] : {std::pair(2, 0), {0, 2}, {1, 1}, {1, 0}, {0, 1}, {0, 0}}) {
+      const Expr product = part(0, a) * part(1, b);
+      sum = sum.defined() ? sum + product : product;
+    }
+    stage.terms[0] = substitute(stage.terms[0], {{term, sum}});
+    stage.is_split = true;
+  }
+
+  /// The caches that keep the copy engine from feeding the stage, if copies of their tensors would let it.
+  [[nodiscard]] std::vector<Cache> misaligned_operands(const Stage& stage) const {
+    if (!machine_.has_tensor_copy) return {};
+    const PlanIndex index(plan_);
+    std::vector<Cache> caches;
+    for (const Cache& cache : plan_.caches) {
+      if (!is_at_a_loop_of(stage, cache) ||
+          std::ranges::find(stage.loops, cache.attachment.at, &PlannedLoop::id)->buffers == 1)
+        continue;
+      const Buffer& tensor = cache.source;
+      const Stage* producer = index.producer(tensor);
+      if (!has_warpgroup_instruction(stage, tensor->dtype) || !suits_copy_engine(tensor->shape) ||
+          index.evaluated_by(cache) != nullptr || (producer != nullptr && producer->attachment))
+        return {};
+      const bool is_aligned = std::ranges::is_sorted(cache.order) &&
+                              (is_packed_ || !is_argument(index.plan(), tensor)) &&
+                              is_multiple(tensor->shape.back(), widest_lanes(tensor->dtype));
+      if (!is_aligned && std::ranges::count(caches, tensor, &Cache::source) == 0) caches.push_back(cache);
+    }
+    return caches;
+  }
+
+  void align(Stage& stage) {
+    const std::vector<Cache> caches = misaligned_operands(stage);
+    double products = 1, elements = 0;
+    for (const Axis& axis : stage.axes) products *= static_cast<double>(axis.extent->range.high);
+    for (const Cache& cache : caches) {
+      double count = 1;
+      for (const Expr& extent : cache.source->shape) count *= static_cast<double>(extent->range.high);
+      elements += count;
+    }
+    if (products < elements * least_reuse) return;
+    for (const Cache& cache : caches)
+      replace(stage, cache.source, "_aligned", [](const Expr& x) { return Exprs{x}; }, cache.order);
+  }
+
+  Plan plan_;
+  const Machine& machine_;
+  bool is_packed_;
+  std::vector<Stage> made_;
+  LoopId next_id_ = -1'000'000;  // clear of the stages that earlier passes added
+};
+
+}  // namespace
+
+Plan repack_operands(Plan plan, const Machine& machine, const Assumptions& assumptions) {
+  return Repacking(std::move(plan), machine, assumptions).run();
+}
+
+}  // namespace lanewise::codegen

@@ -1,0 +1,80 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "codegen/lower/passes.h"
+#include "ir/printer.h"
+#include "ir/support/error.h"
+#include "ir/support/limits.h"
+#include "ir/visit.h"
+
+namespace lanewise::codegen {
+namespace {
+
+using namespace ir;
+
+ExprSet register_indices(const Stmt& body) {
+  ExprSet vars;
+  rewrite_accesses(body, [&](Access access, bool /*is_write*/) {
+    if (access.buffer->space != local) return access;
+    if (access.buffer->layout.size->range.high > limits::register_tile) {
+      throw BuildError(
+          fmt::format("each thread would keep {} of shape {} in registers, past the limit of {} elements; "
+                      "attach it further in, or bind more loops to threads",
+                      access.buffer->name, to_string(access.buffer->shape), limits::register_tile));
+    }
+    for (const Expr& index : access.indices) {
+      for (const Expr& var : free_variables(index)) vars.insert(var);
+    }
+    return access;
+  });
+  return vars;
+}
+
+/// One branch around a tile of updates costs less than a select in each.
+Stmt lift_mask(const For& loop) {
+  constexpr int64_t fewest_updates = 8;
+  Exprs inner_vars = {loop.var};
+  int64_t updates = std::min(loop.var->range.high + 1, fewest_updates);
+  Stmt innermost = loop.body;
+  while (const auto* inner = as<For>(innermost)) {
+    if (inner->kind == LoopKind::serial) return make(loop);
+    inner_vars.push_back(inner->var);
+    updates = std::min(updates * (inner->var->range.high + 1), fewest_updates);
+    innermost = inner->body;
+  }
+  const auto* store = as<Store>(innermost);
+  const auto is_global = [](const Expr& read) { return read->buffer->space == Space::global; };
+  if (store == nullptr || store->buffer->space != local || updates < fewest_updates ||
+      std::ranges::any_of(loads_in(innermost), is_global)) {
+    return make(loop);
+  }
+  Expr lifted = boolean(true);
+  Store rest = *store;
+  rest.predicate = lifted;
+  for (const Expr& condition : conjuncts(store->predicate)) {
+    Expr& side = condition->reads_memory || uses_any(condition, inner_vars) ? rest.predicate : lifted;
+    side = side && condition;
+  }
+  return branch(lifted,
+                rewrite_stmts(make(loop), [&](const Stmt& s) { return s == innermost ? make(rest) : s; }));
+}
+
+}  // namespace
+
+Stmt prepare_register_loops(const Stmt& body) {
+  const ExprSet indices = register_indices(body);
+  return rewrite_stmts(body, [&](const Stmt& s) {
+    const auto* original = as<For>(s);
+    if (original == nullptr) return s;
+    For loop = *original;
+    if (loop.kind == LoopKind::serial && (indices.contains(loop.var) || loop.extent == Expr(1))) {
+      loop.kind = LoopKind::unrolled;
+      loop.body = branch(lt(loop.var, loop.extent), loop.body);
+      if (loop.extent->op != Op::Const) loop.extent = loop.var->range.high + 1;
+    }
+    return loop.kind == LoopKind::serial ? s : lift_mask(loop);
+  });
+}
+
+}  // namespace lanewise::codegen

@@ -1,0 +1,274 @@
+#include "dsl/language/expr.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "dsl/language/promotion.h"
+#include "dsl/language/size_checks.h"
+#include "ir/printer.h"
+#include "ir/support/error.h"
+#include "ir/support/limits.h"
+#include "ir/visit.h"
+
+namespace lanewise {
+namespace {
+
+using dsl::arithmetic_type;
+using dsl::checked;
+using dsl::coerce;
+using dsl::common_type;
+using ir::Op;
+
+bool is_constant_literal(const Expr& x) { return x.is_literal() && x.node()->op == Op::Const; }
+
+/// Only constants stay literals through arithmetic.
+Expr settled(const Expr& x, const Expr& other) {
+  const bool folds = is_constant_literal(x) && is_constant_literal(other);
+  return x.is_literal() && other.is_literal() && !folds ? Expr(dsl::as_data(x)) : x;
+}
+
+/// An index never wraps, so a product that could is done on i64.
+bool could_wrap(const ir::Expr& a, const ir::Expr& b) {
+  const bool is_scaled = a->op == Op::Const || b->op == Op::Const;
+  const auto is_open = [&](const ir::Expr& var) {
+    // A call can check a size, but not an extent from data. Scaling such an axis still gives an index.
+    const bool is_final = var->var->extent.defined() && var->var->extent->op == Op::Const;
+    return var->range.high >= ir::limits::extent / 256 && (is_scaled || !is_final);
+  };
+  const auto is_static = [&](const ir::Expr& index) {
+    const auto [low, high] = index->range;
+    return std::max(-low, high) < ir::limits::extent / 256 ||
+           std::ranges::none_of(ir::free_variables(index), is_open);
+  };
+  // No tensor has a stride past the limit of extents, whatever the run-time sizes are.
+  const auto weight = [](const ir::Expr& index) {
+    int64_t most = index->op == Op::Const ? std::abs(index->value.integer) : 1;
+    for (const int64_t coefficient : index->coefficients) most = std::max(most, std::abs(coefficient));
+    return ir::Interval{0, most};
+  };
+  if (!is_static(a) || !is_static(b)) return (weight(a) * weight(b)).high > ir::limits::extent;
+  return !(a->range * b->range).within(-(int64_t{1} << 60), int64_t{1} << 60);
+}
+
+Expr combine(Op op, const Expr& left, const Expr& right, DType (*working_type)(DType) = arithmetic_type) {
+  const Expr a = settled(left, right), b = settled(right, left);
+  DType type = working_type(common_type(a, b, name_of(op)));
+  if (type == DType::index && op == Op::Mul && could_wrap(coerce(a, type), coerce(b, type))) type = i64;
+  return checked(ir::binary(op, coerce(a, type), coerce(b, type)), a.is_literal() && b.is_literal());
+}
+
+Expr compare(Op op, const Expr& a, const Expr& b) {
+  DType type = arithmetic_type(common_type(a, b, name_of(op)));
+  const auto overflows = [&](const Expr& x) { return x.is_literal() && !dsl::literal_fits(x, type); };
+  if (type != u64 && (overflows(a) || overflows(b))) type = i64;
+  if (overflows(a) != overflows(b) && is_constant_literal(overflows(a) ? a : b)) {
+    // No type holds both sides: the literal is below every u64, or above every i64.
+    const int64_t side = type == u64 ? -1 : 1;
+    return checked(overflows(a) ? ir::binary(op, side, 0) : ir::binary(op, 0, side));
+  }
+  return checked(ir::binary(op, coerce(a, type), coerce(b, type)));
+}
+
+[[noreturn]] void refuse_truth_value(const Expr& x) {
+  throw DefinitionError(
+      fmt::format("{} has no truth value until the kernel runs. Use select(condition, a, b) instead of `if`, "
+                  "and join conditions "
+                  "with & | ~ in Python or && || ! in C++: write (0 <= y) & (y < H), not 0 <= y < H",
+                  ir::brief(x.node())));
+}
+
+/// C++ reads 0 <= y < H as (0 <= y) < H, which nobody means.
+Expr unchained(const Expr& left, const Expr& right) {
+  const Op op = left.node()->op;
+  if (left.dtype() == bool_ && right.dtype() != bool_ && (ir::is_comparison(op) || op == Op::Const))
+    refuse_truth_value(left);
+  return left;
+}
+
+DType integer_type(const Expr& a, const Expr& b, Op op) {
+  const DType type = common_type(a, b, name_of(op));
+  if (!is_float(type)) return type;
+  throw DefinitionError(
+      fmt::format("'{}' needs integers or conditions, not {}; comparisons on either side of it need "
+                  "parentheses",
+                  name_of(op), name_of(type)));
+}
+
+Expr bitwise(Op op, const Expr& a, const Expr& b) {
+  integer_type(a, b, op);
+  return combine(op, a, b, [](DType type) { return type; });
+}
+
+Expr shift(Op op, const Expr& a, const Expr& b) {
+  if (integer_type(a, b, op) != DType::index) return combine(op, a, b);
+  const auto count = b.is_literal() ? ir::as_integer(b.node()) : std::nullopt;
+  if (!count || *count < 0 || *count > 40) return combine(op, cast(a, i64), b);
+  return combine(op == Op::Shl ? Op::Mul : Op::Div, a, int64_t{1} << *count);
+}
+
+bool on_floats(const Expr& a, const Expr& b) {
+  return is_float(a.node()->dtype()) || is_float(b.node()->dtype());
+}
+
+Expr real_function(Op op, const Expr& x) {
+  if (is_constant_literal(x)) return checked(ir::unary(op, coerce(x, f64)), true);
+  return checked(ir::unary(op, coerce(x, dsl::real_type(x.dtype()))));
+}
+
+/// What a whole quotient leaves, with one rounding. None leaves all, even of an infinite divisor.
+Expr left_by(const Expr& quotient, const Expr& a, const Expr& b) {
+  const Expr rest = fma(-quotient, b, a);
+  return select(quotient == 0, rest.is_literal() ? a : cast(a, rest.dtype()), rest);
+}
+
+Expr toward(const Expr& divisor, const Expr& rest) { return select(divisor < 0, -rest, rest); }
+
+/// The floor of the rounded quotient may be one off either way, which the sign of what it leaves shows.
+Expr float_quotient(const Expr& a, const Expr& b) {
+  const Expr guess = floor(a / b);
+  const auto leaves = [&](const Expr& quotient) { return toward(b, left_by(quotient, a, b)); };
+  return select(leaves(guess) < 0, guess - 1, select(leaves(guess + 1) >= 0, guess + 1, guess));
+}
+
+/// A quotient too large for its type to count in ones can be further off, and then the result is NaN.
+Expr float_remainder(const Expr& a, const Expr& b) {
+  const Expr rest = left_by(floor(a / b), a, b), toward_b = toward(b, rest);
+  const Expr corrected = select(toward_b < 0, rest + b, select(toward_b >= abs(b), rest - b, rest));
+  return select(toward_b >= -abs(b) && toward_b < 2 * abs(b), corrected, NAN);
+}
+
+Expr rounding(Op op, const Expr& x) { return is_float(x.dtype()) ? real_function(op, x) : x; }
+
+Expr sign_function(Op op, const Expr& x) {
+  if (is_constant_literal(x)) return checked(ir::unary(op, coerce(x, is_float(x.dtype()) ? f64 : i64)), true);
+  return checked(ir::unary(op, coerce(x, arithmetic_type(x.is_literal() ? x.dtype() : x.node()->dtype()))));
+}
+
+}  // namespace
+
+DType Expr::dtype() const {
+  const DType type = node_->dtype();
+  if (!is_literal_) return type == DType::index ? i64 : type;
+  return is_float(type)                  ? f32
+         : dsl::literal_fits(*this, i32) ? i32
+         : dsl::literal_fits(*this, i64) ? i64
+                                         : u64;
+}
+
+std::string Expr::str() const {
+  if (!is_literal_ || node_->op != Op::Const) return ir::to_string(node_);
+  if (node_->dtype() == u64) return fmt::to_string(static_cast<uint64_t>(node_->value.integer));
+  return is_float(node_->dtype()) ? fmt::to_string(node_->value.real) : fmt::to_string(node_->value.integer);
+}
+
+Expr::operator bool() const { refuse_truth_value(*this); }
+
+Expr operator+(const Expr& a, const Expr& b) { return combine(Op::Add, a, b); }
+Expr operator-(const Expr& a, const Expr& b) { return combine(Op::Sub, a, b); }
+Expr operator*(const Expr& a, const Expr& b) { return combine(Op::Mul, a, b); }
+Expr operator/(const Expr& a, const Expr& b) { return combine(Op::Div, a, b); }
+Expr operator%(const Expr& a, const Expr& b) {
+  return on_floats(a, b) ? float_remainder(a, b) : combine(Op::Mod, a, b);
+}
+Expr true_divide(const Expr& a, const Expr& b) {
+  if (on_floats(a, b)) return a / b;
+  return is_constant_literal(a) ? Expr(coerce(a, f64), true) / b : cast(a, f32) / b;
+}
+Expr floor_divide(const Expr& a, const Expr& b) { return on_floats(a, b) ? float_quotient(a, b) : a / b; }
+Expr operator-(const Expr& a) { return sign_function(Op::Neg, a); }
+
+Expr operator<(const Expr& a, const Expr& b) { return compare(Op::Lt, unchained(a, b), b); }
+Expr operator<=(const Expr& a, const Expr& b) { return compare(Op::Le, unchained(a, b), b); }
+Expr operator>(const Expr& a, const Expr& b) { return compare(Op::Lt, b, unchained(a, b)); }
+Expr operator>=(const Expr& a, const Expr& b) { return compare(Op::Le, b, unchained(a, b)); }
+Expr operator==(const Expr& a, const Expr& b) { return compare(Op::Eq, a, b); }
+Expr operator!=(const Expr& a, const Expr& b) { return compare(Op::Ne, a, b); }
+
+Expr operator&&(const Expr& a, const Expr& b) {
+  return checked(dsl::as_condition(a, "'&&'") && dsl::as_condition(b, "'&&'"));
+}
+Expr operator||(const Expr& a, const Expr& b) {
+  return checked(dsl::as_condition(a, "'||'") || dsl::as_condition(b, "'||'"));
+}
+Expr operator!(const Expr& a) { return checked(!dsl::as_condition(a, "'!'")); }
+Expr operator&(const Expr& a, const Expr& b) { return bitwise(Op::And, a, b); }
+Expr operator|(const Expr& a, const Expr& b) { return bitwise(Op::Or, a, b); }
+Expr operator^(const Expr& a, const Expr& b) { return bitwise(Op::Xor, a, b); }
+Expr operator~(const Expr& a) {
+  return integer_type(a, a, Op::Not) == bool_ ? !a : sign_function(Op::Not, a);
+}
+Expr operator<<(const Expr& a, const Expr& b) { return shift(Op::Shl, a, b); }
+Expr operator>>(const Expr& a, const Expr& b) { return shift(Op::Shr, a, b); }
+
+Expr cast(const Expr& x, DType dtype) {
+  if (dtype == DType::index)
+    throw DefinitionError("cast needs a type that a tensor can hold; any integer can index");
+  return checked(x.is_literal() && dsl::literal_fits(x, dtype) ? coerce(x, dtype)
+                                                               : ir::cast(dtype, x.node()));
+}
+
+Expr select(const Expr& condition, const Expr& a, const Expr& b) {
+  const DType type = common_type(a, b, "select");
+  constexpr int deepest_literal = 12;  // literals are converted as trees
+  const bool is_literal = a.is_literal() && b.is_literal();
+  const Expr chosen = checked(
+      ir::select(dsl::as_condition(condition, "select"), coerce(a, type), coerce(b, type)), is_literal);
+  return is_literal && std::max(a.node()->depth, b.node()->depth) > deepest_literal
+             ? Expr(dsl::as_data(chosen))
+             : chosen;
+}
+
+Expr clamp(const Expr& x, const Expr& low, const Expr& high) { return minimum(maximum(x, low), high); }
+Expr maximum(const Expr& a, const Expr& b) { return combine(Op::Max, a, b); }
+Expr minimum(const Expr& a, const Expr& b) { return combine(Op::Min, a, b); }
+Expr fmax(const Expr& a, const Expr& b) { return combine(on_floats(a, b) ? Op::FMax : Op::Max, a, b); }
+Expr fmin(const Expr& a, const Expr& b) { return combine(on_floats(a, b) ? Op::FMin : Op::Min, a, b); }
+Expr abs(const Expr& x) { return sign_function(Op::Abs, x); }
+Expr floor(const Expr& x) { return rounding(Op::Floor, x); }
+Expr ceil(const Expr& x) { return rounding(Op::Ceil, x); }
+Expr round(const Expr& x) { return rounding(Op::Round, x); }
+Expr sqrt(const Expr& x) { return real_function(Op::Sqrt, x); }
+Expr rsqrt(const Expr& x) { return real_function(Op::Rsqrt, x); }
+Expr exp(const Expr& x) { return real_function(Op::Exp, x); }
+Expr exp2(const Expr& x) { return real_function(Op::Exp2, x); }
+Expr log(const Expr& x) { return real_function(Op::Log, x); }
+Expr log2(const Expr& x) { return real_function(Op::Log2, x); }
+Expr sin(const Expr& x) { return real_function(Op::Sin, x); }
+Expr cos(const Expr& x) { return real_function(Op::Cos, x); }
+Expr tanh(const Expr& x) { return real_function(Op::Tanh, x); }
+Expr erf(const Expr& x) { return real_function(Op::Erf, x); }
+
+Expr pow(const Expr& x, const Expr& y) {
+  const auto count = is_constant_literal(y) ? ir::as_integer(y.node()) : std::nullopt;
+  // Past the fourth power, products of floats would round more than pow does.
+  if (!count || *count < 0 || *count > (on_floats(x, y) ? 4 : 64))
+    return combine(Op::Pow, x, y, dsl::real_type);
+  if (*count == 0) return cast(1, arithmetic_type(x.dtype()));
+  if (*count == 1) return x * 1;
+  const Expr root = pow(x, *count / 2);
+  return *count % 2 == 0 ? root * root : root * root * x;
+}
+
+Expr fma(const Expr& a, const Expr& b, const Expr& c) {
+  Expr result = a * b + c;
+  const DType type = result.dtype();
+  if (!is_float(type) || result.is_literal()) return result;
+  return checked(ir::fma(coerce(a, type), coerce(b, type), coerce(c, type)));
+}
+
+Expr debug_print(const Expr& value, const std::string& label, const std::vector<Expr>& shown,
+                 const Expr& when) {
+  ir::Exprs values;
+  for (const Expr& x : shown) values.push_back(dsl::as_data(x));
+  return checked(ir::print(dsl::as_data(value), dsl::as_condition(when, "debug_print"), label, values));
+}
+
+Expr size_var(const std::string& name) { return Expr(ir::index_variable(name, {0, ir::limits::extent})); }
+
+ScalarArgument scalar(DType dtype, const std::string& name) {
+  return ScalarArgument(ir::variable(name, {dtype == DType::index ? i64 : dtype}));
+}
+
+}  // namespace lanewise

@@ -1,0 +1,207 @@
+// compute_at, compute_inline, reverse_compute_at and reverse_compute_inline.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "dsl/language/prints.h"
+#include "dsl/language/size_checks.h"
+#include "dsl/schedule/edit.h"
+#include "ir/bounds.h"
+#include "ir/visit.h"
+
+namespace lanewise {
+namespace {
+
+using dsl::Edit;
+using ir::Refusal;
+using ir::Stage;
+
+void require_internal(const Edit& edit, const Stage& stage) {
+  for (const ir::Result& result : stage.results) {
+    if (!ir::is_argument(edit.plan(), result.buffer)) continue;
+    throw Refusal(
+        fmt::format("{} is an output, so all of it must be stored; to fuse it with its producer, use "
+                    "reverse_compute_inline",
+                    result.buffer->name));
+  }
+}
+
+/// Checks that a stage is a plain formula that nothing hangs on, and retires its loops.
+void dissolve(Edit& edit, const Stage& stage, const std::string& fate) {
+  if (!ir::is_elementwise(stage)) {
+    throw Refusal(fmt::format("{} is {}, not a formula for each element; use compute_at", stage.name,
+                              ir::ordered_axis(stage)    ? "a recurrence"
+                              : stage.results.size() > 1 ? "computed with other tensors"
+                                                         : "a reduction"));
+  }
+  for (const ir::PlannedLoop& loop : stage.loops) {
+    edit.for_each_attachment(loop.id, [&](ir::Attachment&, const std::string& tile) {
+      throw Refusal(fmt::format("{} is attached at {}, a loop that would be gone", tile, loop.name), loop.id);
+    });
+    edit.retire(loop.id, fmt::format("{} {}", stage.name, fate));
+  }
+}
+
+/// Where the consumer's axes are the producer's: if every read of the producer pairs them off in the same
+/// way.
+std::optional<ir::Substitution> match_axes(const Stage& consumer, const Stage& producer) {
+  std::optional<ir::Substitution> match;
+  for (const ir::Expr& read : ir::loads_in(consumer)) {
+    const auto result = std::ranges::find(producer.results, read->buffer, &ir::Result::buffer);
+    if (result == producer.results.end()) continue;
+    const ir::Substitution pairs = ir::zip(read->indices(), result->indices);
+    const auto is_paired = [&](const ir::Axis& axis) {
+      return pairs.contains(axis.var) && pairs.at(axis.var)->var->extent == axis.extent;
+    };
+    if (consumer.axes.size() != result->indices.size() || !std::ranges::all_of(consumer.axes, is_paired) ||
+        (match && pairs != *match)) {
+      return std::nullopt;
+    }
+    match = pairs;
+  }
+  return match;
+}
+
+/// Makes an elementwise consumer a further result of its producer.
+void merge_into_producer(Edit& edit, size_t consumer_index, size_t producer_index) {
+  std::vector<Stage>& stages = edit.stages();
+  const Stage consumer = stages[consumer_index];
+  Stage& producer = stages[producer_index];
+  const auto axes = producer_index < consumer_index ? match_axes(consumer, producer) : std::nullopt;
+  if (!axes) {
+    throw Refusal(
+        fmt::format("{} must read each element of {} for exactly one of its own, at its own indices; use "
+                    "compute_at on {}",
+                    consumer.name, producer.name, producer.name));
+  }
+  if (producer.attachment || consumer.attachment || ir::ordered_axis(producer)) {
+    throw Refusal(fmt::format("{} and {} must each be a launch of its own, and no recurrence", producer.name,
+                              consumer.name));
+  }
+  dissolve(edit, consumer, "now shares the loops of " + producer.name);
+  const auto between = std::span(stages).subspan(producer_index + 1, consumer_index - producer_index - 1);
+  const auto needed =
+      std::ranges::find_if(between, [&](const Stage& other) { return ir::reads(consumer, other); });
+  if (needed != between.end() &&
+      std::ranges::any_of(between, [&](const Stage& other) { return ir::reads(other, producer); })) {
+    throw Refusal(fmt::format("{} also reads {}, which is computed after {}", consumer.name, needed->name,
+                              producer.name));
+  }
+
+  ir::Substitution values;
+  for (const ir::Result& result : producer.results)
+    values[ir::load(result.buffer, result.indices)] = result.value;
+  const ir::Result& own = consumer.results[0];
+  const ir::Expr value = ir::substitute(ir::substitute(own.value, *axes), values);
+  producer.results.push_back({own.buffer, ir::substitute(own.indices, *axes), dsl::checked(value).node()});
+  std::erase_if(producer.results, [&](const ir::Result& result) {
+    const auto reads_it = [&](const Stage& other) {
+      return &other != &stages[consumer_index] && ir::reads(other, result.buffer);
+    };
+    if (result.buffer == own.buffer || std::ranges::any_of(stages, reads_it) ||
+        ir::is_argument(edit.plan(), result.buffer)) {
+      return false;
+    }
+    const Tensor gone(result.buffer);
+    if (std::ranges::count(edit.state().tensors, gone, &dsl::TensorRecord::tensor) > 0) {
+      edit.retire(gone, "", dsl::find_tensor(edit.state(), Tensor(own.buffer)));
+    }
+    return true;
+  });
+  edit.recheck(producer);
+  if (needed != between.end()) std::swap(producer, stages[consumer_index]);
+  stages.erase(stages.begin() +
+               static_cast<ptrdiff_t>(needed != between.end() ? producer_index : consumer_index));
+}
+
+}  // namespace
+
+void Schedule::compute_at(const Tensor& tensor, const Loop& at, const ComputeAtOptions& options) {
+  Edit::apply(state_, "compute_at", {tensor}, {at}, [&](Edit& edit) {
+    const size_t index = dsl::find_stage(edit.state(), tensor),
+                 host_index = dsl::find_loop(edit.state(), at).stage;
+    const Stage& host = edit.schedule(host_index);
+    Stage& stage = edit.stage(index);
+    const std::string unread = fmt::format("nothing under {} reads {}", at.name, tensor.name());
+    if (host_index <= index) throw Refusal(unread + "; choose a loop of a stage that reads it");
+    require_internal(edit, stage);
+    if (options.scope == Space::global) throw Refusal("the scope is local or shared");
+    if (stage.write_cache)
+      throw Refusal(fmt::format("{} has a write cache, which an attached stage has no use for", stage.name));
+    if (stage.launch_per_step || (options.slide && ir::runs_on_host(host, at.id))) {
+      throw Refusal(fmt::format("each step of {} is a launch of its own",
+                                stage.launch_per_step ? stage.name : host.name));
+    }
+    for (const ir::Result& result : stage.results) {
+      if (result.indices != ir::spatial_variables(stage)) {
+        throw Refusal(fmt::format("{} was fused with {} in another order of dimensions", result.buffer->name,
+                                  stage.name));
+      }
+      edit.recheck_readers(result.buffer);
+    }
+    stage.attachment = {at.id, options.scope, options.slide};
+    edit.expect_tile(stage.results[0].buffer, unread);
+    edit.step().word = options.scope ? name_of(*options.scope) : "";
+    edit.step().slide = options.slide;
+  });
+}
+
+void Schedule::compute_inline(const Tensor& tensor) {
+  Edit::apply(state_, "compute_inline", {tensor}, {}, [&](Edit& edit) {
+    const size_t index = dsl::find_stage(edit.state(), tensor);
+    const Stage stage = edit.plan().stages[index];
+    const ir::Buffer& buffer = stage.results[0].buffer;
+    require_internal(edit, stage);
+    dissolve(edit, stage, "was inlined");
+    if (std::ranges::count(edit.plan().caches, buffer, &ir::Cache::source) > 0)
+      throw Refusal(fmt::format("{} is cached, and the cache already evaluates it", stage.name));
+    const bool prints = dsl::has_prints(stage.results[0].value);
+    ir::Rewriter expand([&](const ir::Expr& e) {
+      if (e->buffer != buffer) return e;
+      // A read that a select passes over may lie outside the tensor, where it has no element to print.
+      const ir::Expr element = ir::element_of(stage, e->indices());
+      return prints ? dsl::guard_prints(element, ir::in_bounds(buffer, e->indices())) : element;
+    });
+    for (size_t reader = index + 1; reader < edit.plan().stages.size(); ++reader) {
+      if (!ir::reads(edit.plan().stages[reader], buffer)) continue;
+      edit.stage(reader) = ir::map_expressions(edit.plan().stages[reader], [&](const ir::Expr& e) {
+        ir::Expr expanded = dsl::checked(expand(e)).node();
+        const int64_t nodes = dsl::count_operations(expanded);
+        if (nodes <= ir::limits::expression_nodes) return expanded;
+        throw Refusal(fmt::format("{} would grow to {} operations, past the limit of {}; use compute_at",
+                                  edit.plan().stages[reader].name, nodes, ir::limits::expression_nodes));
+      });
+    }
+    edit.remove_stage(index);
+    edit.retire(Tensor(buffer), "it was inlined");
+  });
+}
+
+void Schedule::reverse_compute_at(const Tensor& tensor, const Loop& at) {
+  Edit::apply(state_, "reverse_compute_at", {tensor}, {at}, [&](Edit& edit) {
+    const auto [producer, position] = dsl::find_loop(edit.state(), at);
+    for (const ir::PlannedLoop& loop : std::span(edit.schedule(producer).loops).first(position + 1)) {
+      if (!ir::is_reduction(loop)) continue;
+      throw Refusal(fmt::format("{} is not finished inside the reduction {}; choose a loop outside it",
+                                edit.plan().stages[producer].name, loop.name));
+    }
+    merge_into_producer(edit, dsl::find_stage(edit.state(), tensor), producer);
+  });
+}
+
+void Schedule::reverse_compute_inline(const Tensor& tensor) {
+  Edit::apply(state_, "reverse_compute_inline", {tensor}, {}, [&](Edit& edit) {
+    const size_t consumer = dsl::find_stage(edit.state(), tensor);
+    const std::vector<Stage>& stages = edit.plan().stages;
+    std::optional<size_t> chosen;
+    for (size_t producer = consumer; producer-- > 0;) {
+      if (match_axes(stages[consumer], stages[producer]))
+        return merge_into_producer(edit, consumer, producer);
+      if (!chosen && ir::reads(stages[consumer], stages[producer])) chosen = producer;
+    }
+    if (!chosen) throw Refusal(fmt::format("{} reads no compute that it could join", tensor.name()));
+    merge_into_producer(edit, consumer, *chosen);  // refuses, and says why
+  });
+}
+
+}  // namespace lanewise

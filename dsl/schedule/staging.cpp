@@ -1,0 +1,199 @@
+#include "dsl/schedule/staging.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <utility>
+
+#include "dsl/language/prints.h"
+#include "ir/bounds.h"
+#include "ir/visit.h"
+
+namespace lanewise::dsl {
+namespace {
+
+using namespace ir;
+using ir::Expr;
+
+bool is_reduce_node(const Expr& e) { return e->op == Op::Reduce; }
+bool has_reduction(const Expr& e) { return has_node(e, is_reduce_node); }
+
+bool is_unbounded_reduction(const Expr& e) {
+  return is_reduce_node(e) && !std::ranges::all_of(reduction_of(e).extents, [](const Expr& extent) {
+           return largest_extent(extent).has_value();
+         });
+}
+
+/// A stage's loop takes its extent from a bound or from a plain formula. Only a serial one runs code for it.
+bool must_run_serially(const Expr& reduction) {
+  return std::ranges::any_of(reduction_of(reduction).extents, [](const Expr& extent) {
+    return !largest_extent(extent) && (has_prints(extent) || has_reduction(extent));
+  });
+}
+
+void collect_outermost_reductions(const Expr& e, ExprSet& seen, Exprs& found) {
+  if (!seen.insert(e).second) return;
+  if (e->op == Op::Reduce) return found.push_back(e);
+  for (const Expr& arg : e->args) collect_outermost_reductions(arg, seen, found);
+}
+
+/// Makes the first reduction of the stage's value its own, with every other one that has the same extents.
+void adopt_reductions(Stage& stage) {
+  Expr& value = stage.results[0].value;
+  Exprs reductions;
+  ExprSet seen;
+  collect_outermost_reductions(value, seen, reductions);
+  std::erase_if(reductions, must_run_serially);
+  if (reductions.empty()) return;
+
+  // The stage gets axes of its own, since the same reduction may also stand inside one of its terms.
+  Reduction first = reduction_of(reductions[0]);
+  Substitution renamed;
+  for (size_t n = 0; n < first.axes.size(); ++n) {
+    first.extents[n] = substitute(first.extents[n], renamed);
+    const Expr axis = loop_variable(first.axes[n]->var->name, first.axes[n]->var->extent);
+    renamed[std::exchange(first.axes[n], axis)] = axis;
+    stage.axes.push_back({axis, first.extents[n], AxisKind::reduction});
+  }
+  std::vector<ReducerRef> reducers;
+  std::unordered_map<Expr, size_t> first_total;
+  Substitution totals;
+  for (const Expr& node : reductions) {
+    Reduction reduction = reduction_of(node);
+    if (reduction.axes.size() != first.axes.size()) continue;
+    const Substitution same_axes = zip(reduction.axes, first.axes);
+    if (substitute(reduction.extents, same_axes) != first.extents) continue;
+    reduction = {reduction.reducer, substitute(reduction.values, same_axes), first.axes, first.extents};
+    const auto [entry, is_new] = first_total.emplace(reduce(reduction, 0), stage.totals.size());
+    if (is_new) {
+      reducers.push_back(reduction.reducer);
+      for (const Expr& term : reduction.values) {
+        stage.terms.push_back(term);
+        stage.totals.push_back(variable("total", term->type));
+      }
+    }
+    totals[node] = stage.totals[entry->second + node->value.integer];
+  }
+  stage.reducer = joint_reducer(reducers);
+  value = substitute(value, totals);
+}
+
+/// Reductions run on both sides of a select. On the side not taken, an extent from data could be anything.
+/// Handles the selects whose conditions `is_due` picks.
+Expr empty_untaken_reductions(const Expr& value, const std::function<bool(const Expr&)>& is_due) {
+  if (!has_node(value, is_unbounded_reduction)) return value;
+  const auto only_where = [](const Expr& taken, const Expr& side) {
+    return Rewriter([&](const Expr& e) {
+      if (!is_unbounded_reduction(e)) return e;
+      Reduction reduction = reduction_of(e);
+      reduction.extents[0] = select(taken, reduction.extents[0], 0);
+      return reduce(reduction, static_cast<int>(e->value.integer));
+    })(side);
+  };
+  return Rewriter([&](const Expr& e) {
+    if (e->op != Op::Select || !is_due(e->args[0])) return e;
+    const Expr taken = without_prints(e->args[0]);
+    return select(e->args[0], only_where(taken, e->args[1]), only_where(!taken, e->args[2]));
+  })(value);
+}
+
+/// A condition that holds a reduction guards extents only once that has found its place, in an earlier stage
+/// or in this one. So it never changes which stages and loops there are.
+Stage make_stage(const Buffer& buffer, const Exprs& axes, const Expr& value,
+                 const std::vector<Stage>& hoisted) {
+  const auto is_hoisted = [&](const Expr& e) {
+    return std::ranges::any_of(hoisted,
+                               [&](const Stage& other) { return other.results[0].buffer == e->buffer; });
+  };
+  const auto is_known_before = [&](const Expr& condition) {
+    return has_node(condition, is_hoisted) && !has_reduction(condition);
+  };
+  Stage stage = {.name = buffer->name,
+                 .results = {{buffer, axes, empty_untaken_reductions(value, is_known_before)}}};
+  for (size_t d = 0; d < axes.size(); ++d) stage.axes.push_back({axes[d], buffer->shape[d]});
+  adopt_reductions(stage);
+  const auto is_reduced_here = [&](const Expr& condition) {
+    return has_reduction(condition) || uses_any(condition, stage.totals);
+  };
+  for (Expr& term : stage.terms) term = empty_untaken_reductions(term, is_reduced_here);
+  stage.results[0].value = empty_untaken_reductions(stage.results[0].value, is_reduced_here);
+  return stage;
+}
+
+class Hoister {
+ public:
+  Hoister(const Buffer& compute, std::vector<Stage>& stages) : compute_(compute), stages_(stages) {}
+
+  Expr operator()(const Expr& e, bool inside_reduction) {
+    Substitution& done = done_[inside_reduction ? 1 : 0];
+    if (const auto found = done.find(e); found != done.end()) return found->second;
+    Exprs args = e->args;
+    for (Expr& arg : args) arg = (*this)(arg, inside_reduction || e->op == Op::Reduce);
+    Expr result = with_args(e, std::move(args));
+    if (e->op == Op::Reduce) result = hoist(result, inside_reduction);
+    return done[e] = result;
+  }
+
+ private:
+  Expr hoist(const Expr& reduction, bool inside_reduction) {
+    const Definition& definition = *compute_->definition;
+    Exprs axes, shape;
+    bool is_repeated = inside_reduction;
+    for (const Expr& axis : definition.axes) {
+      if (uses(reduction, axis)) {
+        axes.push_back(axis);
+        shape.push_back(axis->var->extent);
+      } else {
+        is_repeated |= axis->range.high > 0;
+      }
+    }
+    const auto is_outer_axis = [&](const Expr& var) {
+      return is_index(var) && !is_size(var) && std::ranges::count(axes, var) == 0;
+    };
+    const auto reads_self = [&](const Expr& read) { return read->buffer == compute_; };
+    if (!is_repeated || std::ranges::any_of(free_variables(reduction), is_outer_axis) ||
+        std::ranges::any_of(loads_in(reduction), reads_self)) {
+      return reduction;
+    }
+    Expr& read = hoisted_[reduction];
+    if (!read.defined()) {
+      const Buffer buffer = make_buffer({.name = compute_->name + "_" + reduction->reducer->name,
+                                         .dtype = reduction->dtype(),
+                                         .shape = shape});
+      stages_.push_back(make_stage(buffer, axes, reduction, stages_));
+      read = load(buffer, axes);
+    }
+    return read;
+  }
+
+  const Buffer& compute_;
+  std::vector<Stage>& stages_;
+  std::array<Substitution, 2> done_;
+  Substitution hoisted_;
+};
+
+}  // namespace
+
+std::vector<Stage> stages_of(const Buffer& compute) {
+  const Definition& definition = *compute->definition;
+  bool reads_other_threads = false;
+  Expr value = empty_untaken_reductions(guard_prints(definition.value), std::not_fn(has_reduction));
+  if (definition.self) {
+    value = Rewriter([&](const Expr& e) {
+      if (e->buffer != definition.self) return e;
+      Exprs place(e->indices().begin(), e->indices().end()), own = definition.axes;
+      own[definition.ordered_axis] = place[definition.ordered_axis];
+      reads_other_threads |= place != own;
+      return load(compute, place);
+    })(value);
+  }
+  std::vector<Stage> stages;
+  Stage stage = make_stage(compute, definition.axes, Hoister(compute, stages)(value, false), stages);
+  if (definition.self) stage.axes[definition.ordered_axis].kind = AxisKind::ordered;
+  stage.reversed = definition.reversed;
+  stage.launch_per_step = reads_other_threads;
+  stages.push_back(std::move(stage));
+  return stages;
+}
+
+}  // namespace lanewise::dsl

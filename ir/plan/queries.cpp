@@ -1,0 +1,189 @@
+#include "ir/plan/queries.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "ir/bounds.h"
+#include "ir/support/limits.h"
+#include "ir/visit.h"
+
+namespace lanewise::ir {
+
+Stage map_expressions(Stage stage, const std::function<Expr(const Expr&)>& change) {
+  for (Axis& axis : stage.axes) axis.extent = change(axis.extent);
+  for (Expr& term : stage.terms) term = change(term);
+  for (Result& result : stage.results) result.value = change(result.value);
+  return stage;
+}
+
+Exprs loads_in(const Stage& stage) {
+  Exprs evaluated = stage.terms;
+  for (const Axis& axis : stage.axes) evaluated.push_back(axis.extent);
+  for (const Result& result : stage.results) evaluated.push_back(result.value);
+  return loads_in(make(Print{.values = std::move(evaluated)}));
+}
+
+bool produces(const Stage& stage, const Buffer& buffer) {
+  return std::ranges::count(stage.results, buffer, &Result::buffer) > 0;
+}
+
+bool any_reads(std::span<const Expr> list, const Buffer& buffer) {
+  return std::ranges::any_of(list, [&](const Expr& e) {
+    return has_node(e, [&](const Expr& part) { return part->op == Op::Load && part->buffer == buffer; });
+  });
+}
+
+bool reads(const Stage& stage, const Buffer& buffer) {
+  return std::ranges::any_of(loads_in(stage), [&](const Expr& read) { return read->buffer == buffer; });
+}
+
+bool reads(const Stage& reader, const Stage& producer) {
+  return std::ranges::any_of(loads_in(reader),
+                             [&](const Expr& read) { return produces(producer, read->buffer); });
+}
+
+size_t rank_of(const Stage& stage) {
+  return stage.axes.size() - std::ranges::count(stage.axes, AxisKind::reduction, &Axis::kind);
+}
+
+Exprs spatial_variables(const Stage& stage) {
+  Exprs vars;
+  for (const Axis& axis : std::span(stage.axes).first(rank_of(stage))) vars.push_back(axis.var);
+  return vars;
+}
+
+std::optional<size_t> ordered_axis(const Stage& stage) {
+  const auto found = std::ranges::find(stage.axes, AxisKind::ordered, &Axis::kind);
+  return found == stage.axes.end() ? std::nullopt : std::optional<size_t>(found - stage.axes.begin());
+}
+
+bool is_elementwise(const Stage& stage) {
+  if (stage.reducer || stage.results.size() != 1 || ordered_axis(stage)) return false;
+  return !has_node(stage.results[0].value, [](const Expr& e) { return e->op == Op::Reduce; });
+}
+
+Expr element_of(const Stage& stage, std::span<const Expr> indices) {
+  return substitute(stage.results[0].value, zip(stage.results[0].indices, indices));
+}
+
+Exprs arranged(std::span<const Expr> list, const std::vector<int>& order) {
+  Exprs result(list.begin(), list.end());
+  for (size_t d = 0; d < order.size(); ++d) result[d] = list[order[d]];
+  return result;
+}
+
+std::vector<std::variant<Split, Fuse>> rewrites_of(const Stage& stage, AxisKind kind, bool matching) {
+  std::unordered_set<LoopId> loops;
+  for (const Axis& axis : stage.axes) {
+    if ((axis.kind == kind) == matching) loops.insert(axis.loop);
+  }
+  std::vector<std::variant<Split, Fuse>> found;
+  for (const auto& rewrite : stage.rewrites) {
+    const auto* split = std::get_if<Split>(&rewrite);
+    if (!loops.contains(split != nullptr ? split->whole : std::get<Fuse>(rewrite).parts[0])) continue;
+    std::visit(
+        [&](const auto& step) {
+          loops.insert(step.whole);
+          loops.insert(step.parts.begin(), step.parts.end());
+        },
+        rewrite);
+    found.push_back(rewrite);
+  }
+  return found;
+}
+
+bool runs_on_host(const Stage& stage, LoopId loop) {
+  return stage.launch_per_step && stage.axes[*ordered_axis(stage)].loop == loop;
+}
+
+bool is_reduction(const PlannedLoop& loop) { return loop.axis_kind == AxisKind::reduction; }
+
+bool is_thread_bound(const PlannedLoop& loop) {
+  return loop.kind == LoopKind::bound && !is_block_axis(loop.axis);
+}
+
+size_t dimension_of(ThreadAxis axis) { return static_cast<size_t>(axis) % 3; }
+
+bool is_argument(const Plan& plan, const Buffer& buffer) {
+  return std::ranges::count(plan.bindings, buffer, &Binding::buffer) > 0;
+}
+
+PlanIndex::PlanIndex(const Plan& plan) : plan_(plan) {
+  for (const Stage& stage : plan.stages) {
+    for (const Result& result : stage.results) producers_.emplace_back(result.buffer->serial, &stage);
+    if (stage.attachment) attached_[stage.attachment->at].emplace_back(&stage);
+  }
+  std::ranges::sort(producers_);
+  for (const Cache& cache : plan.caches) attached_[cache.attachment.at].emplace_back(&cache);
+
+  // Later stages first; and for one tensor, its local copy, its shared copy, then its stage.
+  const auto rank = [&](const Attached& attached) {
+    using Rank = std::array<ptrdiff_t, 3>;
+    if (const auto* stage = std::get_if<const Stage*>(&attached))
+      return Rank{*stage - plan.stages.data(), 0, 0};
+    const Cache& cache = *std::get<const Cache*>(attached);
+    const Stage* source = producer(cache.source);
+    return Rank{source != nullptr ? source - plan.stages.data() : -1, cache.attachment.space == local ? 2 : 1,
+                &cache - plan.caches.data()};
+  };
+  for (auto& [loop, list] : attached_) std::ranges::sort(list, std::greater{}, rank);
+}
+
+const Stage* PlanIndex::producer(const Buffer& buffer) const {
+  if (!buffer) return nullptr;
+  const auto found =
+      std::ranges::lower_bound(producers_, std::pair<uint64_t, const Stage*>(buffer->serial, nullptr));
+  return found == producers_.end() || found->first != buffer->serial ? nullptr : found->second;
+}
+
+const Stage* PlanIndex::owner(LoopId loop) const {
+  const auto found = std::ranges::find_if(plan_.stages, [&](const Stage& stage) {
+    return std::ranges::count(stage.loops, loop, &PlannedLoop::id) > 0;
+  });
+  return found == plan_.stages.end() ? nullptr : &*found;
+}
+
+const Stage& PlanIndex::root_of(const Stage& stage) const {
+  const Stage* root = &stage;
+  for (int depth = 0; root->attachment; ++depth) {
+    if (depth == limits::attachment_depth) {
+      throw Refusal(fmt::format("stages may be attached inside each other only {} deep", depth));
+    }
+    root = owner(root->attachment->at);
+  }
+  return *root;
+}
+
+bool PlanIndex::only_pads_an_input(const Expr& e) const {
+  if (e->op != Op::Select || e->args[2] != zero(e->type)) return false;
+  const Expr& read = e->args[1]->op == Op::Cast ? e->args[1]->args[0] : e->args[1];
+  return read->op == Op::Load && producer(read->buffer) == nullptr &&
+         in_bounds(read->buffer, read->indices()) == e->args[0];
+}
+
+const std::vector<PlanIndex::Attached>& PlanIndex::attached_at(LoopId loop) const {
+  static const std::vector<Attached> nothing;
+  const auto found = attached_.find(loop);
+  return found == attached_.end() ? nothing : found->second;
+}
+
+bool PlanIndex::has_attachments(const Stage& stage) const {
+  return std::ranges::any_of(stage.loops,
+                             [&](const PlannedLoop& loop) { return attached_.contains(loop.id); });
+}
+
+const Stage* PlanIndex::evaluated_by(const Cache& cache) const {
+  const Stage* source = producer(cache.source);
+  if (source == nullptr || cache.must_copy || cache.attachment.space != shared || source->attachment)
+    return nullptr;
+  return is_elementwise(*source) && !has_attachments(*source) ? source : nullptr;
+}
+
+const Attachment& attachment_of(const PlanIndex::Attached& attached) {
+  if (const auto* stage = std::get_if<const Stage*>(&attached)) return *(*stage)->attachment;
+  return std::get<const Cache*>(attached)->attachment;
+}
+
+}  // namespace lanewise::ir

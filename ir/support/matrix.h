@@ -1,0 +1,98 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "ir/support/type.h"
+
+// Matrix instructions as plain data, which lowering, the interpreter and the host all read.
+namespace lanewise {
+
+/// How matrix instructions may treat f32 operands: not at all, rounded to 11 bits, or as sums of three bf16.
+enum class Precision : uint8_t { exact, tf32, split };
+
+constexpr std::string_view name_of(Precision precision) {
+  return precision == Precision::exact ? "exact" : precision == Precision::tf32 ? "tf32" : "split";
+}
+
+namespace ir {
+
+/// The threads that run a statement together.
+enum class Scope : uint8_t { thread, wave, warpgroup, block };
+
+inline constexpr int waves_per_warpgroup = 4;
+
+/// Which element of a matrix each thread holds in each of its slots. Both numbers are read as digits, lowest
+/// first, and each digit moves the element by a fixed step.
+struct Fragment {
+  struct Digit {
+    int count = 1, row = 0, column = 0;
+  };
+  std::array<Digit, 4> thread_digits, slot_digits;
+
+  [[nodiscard]] constexpr int slots() const {
+    int count = 1;
+    for (const Digit& digit : slot_digits) count *= digit.count;
+    return count;
+  }
+
+  /// The row and the column, for integers or for index expressions.
+  template <class Index>
+  [[nodiscard]] std::pair<Index, Index> element(Index thread, Index slot) const {
+    Index row = 0, column = 0;
+    const auto move = [&](const Digit& digit, Index& rest) {
+      row = row + rest % digit.count * digit.row;
+      column = column + rest % digit.count * digit.column;
+      rest = rest / digit.count;
+    };
+    for (const Digit& digit : thread_digits) move(digit, thread);
+    for (const Digit& digit : slot_digits) move(digit, slot);
+    return {row, column};
+  }
+};
+
+/// A shared tile that is cut into panels of 32, 64 or 128 bytes by all its rows. The 16-byte chunks of a
+/// panel's row are permuted by xor, so that eight rows never share a bank.
+struct Panels {
+  int64_t row_bytes = 0;
+  int64_t bytes = 0;  // of one panel
+
+  /// Where a byte lies that would be at `plain` without the permutation.
+  [[nodiscard]] constexpr int64_t swizzled(int64_t plain) const {
+    return plain ^ (plain / 128 % (row_bytes / 16) * 16);
+  }
+  /// The same for the byte that is `row` rows and `byte` bytes on from `start`.
+  [[nodiscard]] constexpr int64_t locate(int64_t start, int64_t row, int64_t byte) const {
+    return swizzled(start + byte / row_bytes * bytes + row * row_bytes + byte % row_bytes);
+  }
+};
+
+enum class MbarrierAction : uint8_t {
+  init,    // a phase ends after `value` arrivals
+  arrive,  // and the phase also awaits `value` bytes from TMA (expect_tx)
+  wait,    // until the phase is not `value`
+};
+
+/// c[m, n] += a[m, k] * b[n, k], in one instruction. An operand of f32 is first rounded to tf32.
+struct MatrixShape {
+  int m = 0, n = 0, k = 0;
+  DType operand = f16, accumulator = f32;
+  /// A wave takes its operands from registers. A warpgroup reads them from panels, asynchronously.
+  Scope scope = Scope::wave;
+  Fragment a, b, c;
+};
+
+/// The nearest number with 11 significant bits, ties away from zero.
+double round_to_tf32(double value);
+
+}  // namespace ir
+
+struct MatrixInstruction : ir::MatrixShape {
+  std::string name;  // as its back end knows it
+};
+
+}  // namespace lanewise

@@ -1,0 +1,91 @@
+#include "targets/build/build.h"
+
+#include "codegen/lower/lower.h"
+#include "dsl/recipes/recipes.h"
+#include "ir/printer.h"
+#include "targets/build/cache.h"
+#include "targets/build/cache_key.h"
+#include "targets/build/contract_of.h"
+#include "targets/build/target.h"
+#include "targets/build/variant_of.h"
+#include "targets/runtime/kernel_state.h"
+
+namespace lanewise {
+namespace {
+
+class LoweredVariants : public runtime::VariantSource {
+ public:
+  LoweredVariants(ir::Plan plan, targets::Target target, runtime::Contract contract)
+      : plan_(std::move(plan)),
+        target_(std::move(target)),
+        contract_(std::move(contract)),
+        assumptions_(codegen::variants(plan_)),
+        programs_(assumptions_.size()) {}
+
+  [[nodiscard]] std::vector<bool> packed() const override {
+    std::vector<bool> flags;
+    for (const ir::Assumptions& assumptions : assumptions_) flags.push_back(assumptions.packed);
+    return flags;
+  }
+
+  runtime::Formula condition(size_t variant) override {
+    return targets::condition_of(lowered(variant), contract_);
+  }
+
+  runtime::Variant compile(size_t variant) override {
+    const ir::Program& program = lowered(variant);
+    runtime::Variant result = targets::variant_of(program, contract_, target_.machine, target_.kind);
+    const auto make = [&] { return targets::compile(program, target_); };
+    // OpenCL C is quicker to emit than to look up, and its drivers have caches of their own.
+    const auto cache =
+        target_.kind == DeviceKind::opencl ? std::nullopt : targets::DiskCache::from_environment();
+    result.compiled = cache ? cache->get(targets::cache_key(program, target_), make) : make();
+    return result;
+  }
+
+  std::string ir_text() override { return ir::to_string(lowered(0)); }
+  const ir::Program* program() override { return &lowered(0); }
+  const Machine* machine() override { return &target_.machine; }
+
+ private:
+  const ir::Program& lowered(size_t variant) {
+    std::optional<ir::Program>& program = programs_[variant];
+    if (!program) program = codegen::lower(plan_, target_.machine, assumptions_[variant]);
+    return *program;
+  }
+
+  ir::Plan plan_;
+  targets::Target target_;
+  runtime::Contract contract_;
+  std::vector<ir::Assumptions> assumptions_;
+  std::vector<std::optional<ir::Program>> programs_;
+};
+
+}  // namespace
+
+Kernel targets::make_kernel(const Schedule& complete, const Target& target) {
+  const runtime::KernelHeader header{target.name, target.kind,
+                                     targets::contract_of(complete.plan().signature)};
+  return Kernel(std::make_shared<runtime::KernelState>(
+      header, target.device, std::make_unique<LoweredVariants>(complete.plan(), target, header.contract)));
+}
+
+Kernel build(const Schedule& schedule, std::string_view target, const BuildOptions& options) {
+  const targets::Target found = targets::find_target(target);
+  return targets::make_kernel(dsl::apply_recipes(schedule, found.machine, options.precision), found);
+}
+
+Kernel build(const Arguments& arguments, std::string_view target, const BuildOptions& options) {
+  return build(Schedule(arguments), target, options);
+}
+
+Schedule auto_schedule(const Arguments& arguments, std::string_view target, const BuildOptions& options) {
+  return dsl::apply_recipes(Schedule(arguments), machine_of(target), options.precision);
+}
+
+Schedule auto_schedule(const Arguments& arguments, std::string_view target, Knobs& knobs,
+                       const BuildOptions& options) {
+  return dsl::apply_recipes(Schedule(arguments), machine_of(target), knobs, options.precision);
+}
+
+}  // namespace lanewise

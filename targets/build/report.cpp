@@ -1,0 +1,20 @@
+#include "codegen/report/report.h"
+
+#include "targets/cuda/ptxas.h"
+#include "targets/runtime/kernel.h"
+
+namespace lanewise {
+
+Report Kernel::report(const ReportOptions& options) const {
+  const ir::Program& lowered = program();
+  std::vector<codegen::Registers> registers;
+  for (const LaunchResources& launch : resources())
+    registers.push_back({launch.registers, launch.spill_bytes});
+  if (options.ptxas && device_kind() == DeviceKind::cuda && !registers.empty() && !registers[0].count) {
+    auto assembled = targets::cuda::ask_ptxas(source("asm"));
+    for (size_t n = 0; n < registers.size(); ++n) registers[n] = assembled[lowered.launches[n].name];
+  }
+  return codegen::make_report(lowered, machine(), registers, options.sizes);
+}
+
+}  // namespace lanewise

@@ -1,0 +1,120 @@
+#include "targets/build/variant_of.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/visit.h"
+#include "targets/build/formula_of.h"
+
+namespace lanewise::targets {
+namespace {
+
+using runtime::Contract;
+using runtime::Formula;
+
+FormulaInputs inputs_of(const ir::Program& program, const runtime::InputNumbers& numbers) {
+  FormulaInputs inputs;
+  for (size_t n = 0; n < program.signature.sizes.size(); ++n) inputs[program.signature.sizes[n]] = n;
+  for (size_t n = 0; n < program.bindings.size(); ++n) {
+    const ir::Exprs& strides = program.bindings[n].strides;
+    for (size_t d = 0; d < strides.size(); ++d) inputs[strides[d]] = numbers.stride(n, d);
+  }
+  for (const ir::Launch& launch : program.launches) {
+    if (launch.step.defined()) inputs[launch.step] = numbers.step();
+  }
+  return inputs;
+}
+
+class VariantWriter {
+ public:
+  VariantWriter(const ir::Program& program, const Contract& contract, DeviceKind kind)
+      : program_(program),
+        numbers_(contract),
+        inputs_(inputs_of(program, numbers_)),
+        takes_origins_(kind == DeviceKind::opencl && !program.assumptions.packed) {
+    for (int n = 0; n < std::ssize(program.bindings); ++n) {
+      const ir::Binding& binding = program.bindings[n];
+      if (binding.buffer) places_[binding.buffer] = n;
+      if (binding.scalar.defined()) scalars_[binding.scalar] = n;
+    }
+  }
+
+  runtime::Variant write(const Machine& machine) && {
+    variant_.packed = program_.assumptions.packed;
+    variant_.condition = formula_of(program_.condition, inputs_);
+    variant_.max_grid = machine.max_grid;
+    for (const ir::Launch& launch : program_.launches) variant_.launches.push_back(translate(launch));
+    return std::move(variant_);
+  }
+
+ private:
+  /// Numbers the workspace in order of first use.
+  int place_of(const ir::Buffer& buffer) {
+    const int arguments = static_cast<int>(program_.bindings.size()),
+              launch = static_cast<int>(variant_.launches.size());
+    const auto [entry, is_new] =
+        places_.try_emplace(buffer, arguments + static_cast<int>(variant_.workspace.size()));
+    if (is_new) {
+      variant_.workspace.push_back(
+          {.bytes = formula_of(buffer->shape[0] * size_of(buffer->dtype), inputs_), .first = launch});
+    }
+    if (entry->second >= arguments) variant_.workspace[entry->second - arguments].last = launch;
+    return entry->second;
+  }
+
+  runtime::Launch translate(const ir::Launch& launch) {
+    runtime::Launch result{
+        .name = launch.name, .block = launch.block, .steps = formula_of(launch.steps, inputs_)};
+    for (size_t axis = 0; axis < launch.grid.size(); ++axis)
+      result.grid[axis] = formula_of(launch.grid[axis], inputs_);
+    for (const ir::Buffer& buffer : launch.buffers) result.buffers.push_back(place_of(buffer));
+    for (const auto& [var, value] : launch.parameters) {
+      const int bytes = ir::is_index(var) ? launch.index_bits / 8 : size_of(var->dtype());
+      if (scalars_.contains(value)) {
+        result.parameters.push_back({.scalar = scalars_.at(value), .bytes = bytes});
+      } else {
+        result.parameters.push_back({.index = formula_of(value, inputs_), .bytes = bytes});
+      }
+    }
+    ir::Substitution on_host;
+    for (const auto& [var, value] : launch.parameters) on_host[var] = value;
+    for (const ir::TensorCopy& copy : ir::tensor_maps(launch)) {
+      runtime::Launch::TensorMap& map = result.tensor_maps.emplace_back();
+      map.buffer =
+          static_cast<int>(std::ranges::find(launch.buffers, copy.tensor->buffer) - launch.buffers.begin());
+      map.element_bytes = copy.tensor->type.bytes();
+      map.box = copy.box;
+      for (const ir::Expr& extent : ir::substitute(copy.shape, on_host))
+        map.shape.push_back(formula_of(extent, inputs_));
+      for (const ir::Expr& stride : ir::substitute(copy.strides, on_host))
+        map.strides.push_back(formula_of(stride, inputs_));
+    }
+    for (size_t n = 0; takes_origins_ && n < result.buffers.size(); ++n) {
+      Formula& origin = result.parameters.emplace_back().index;
+      if (result.buffers[n] >= std::ssize(program_.bindings)) continue;
+      origin.steps.push_back({Formula::Op::input, static_cast<int64_t>(numbers_.origin(result.buffers[n]))});
+    }
+    return result;
+  }
+
+  const ir::Program& program_;
+  runtime::InputNumbers numbers_;
+  FormulaInputs inputs_;
+  bool takes_origins_;
+  std::unordered_map<ir::Buffer, int> places_;
+  std::unordered_map<ir::Expr, int> scalars_;
+  runtime::Variant variant_;
+};
+
+}  // namespace
+
+Formula condition_of(const ir::Program& program, const Contract& contract) {
+  return formula_of(program.condition, inputs_of(program, runtime::InputNumbers(contract)));
+}
+
+runtime::Variant variant_of(const ir::Program& program, const Contract& contract, const Machine& machine,
+                            DeviceKind kind) {
+  return VariantWriter(program, contract, kind).write(machine);
+}
+
+}  // namespace lanewise::targets

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <type_traits>
+
+#include "ir/support/matrix.h"
+
+// What a compiled host kernel and the driver agree on. Saved kernels depend on it.
+namespace lanewise::targets::host {
+
+struct Thread;
+
+/// An ir::MatrixMultiply.
+struct Multiply {
+  struct Factor {
+    ir::Panels panels;  // empty if it is in registers
+    ir::Fragment fragment;
+    int32_t rows, transposed;
+  };
+  std::array<Factor, 2> factors;
+  ir::Fragment totals;
+  int32_t depth, type;
+};
+static_assert(std::has_unique_object_representations_v<Multiply>, "kernels hold its bytes");
+
+/// What stands in for matrix units, and for the barriers that go with them.
+struct Units {
+  void (*multiply)(Thread*, const Multiply*, void* totals, const void* a, const void* b);
+  void (*signal)(Thread*, int32_t action, void* place, int32_t value);
+  void (*barrier)(Thread*, int32_t threads);
+};
+
+/// One GPU thread, as its kernel sees it.
+struct Thread {
+  int32_t block_id[3];
+  int32_t thread_id[3];
+  void* shared;
+  void (*barrier)(Thread*);
+  uint32_t (*shuffle)(Thread*, uint32_t word, int32_t source_lane);
+  const Units* units;
+};
+
+/// The image exports one for each launch, named `entry_prefix` and then the launch's name.
+struct Entry {
+  void (*kernel)(void* const* arguments, Thread*);
+  int64_t block[3];
+  int64_t wave_size;
+  int64_t shared_bytes;
+  int64_t has_collectives;
+  int64_t needs_fma;
+};
+
+/// Every exact FMA is a library call without these instructions, so they are used where the CPU has them.
+inline bool cpu_has_optional_fma() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("fma");
+#else
+  return false;
+#endif
+}
+
+inline constexpr const char* entry_prefix = "lanewise.entry.";
+/// The most stack that a kernel's own frame may take.
+inline constexpr int64_t frame_limit = int64_t{192} * 1024;
+
+}  // namespace lanewise::targets::host

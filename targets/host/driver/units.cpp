@@ -1,0 +1,118 @@
+#include "targets/host/driver/units.h"
+
+#include <cstddef>
+#include <vector>
+
+#include "ir/support/scalar.h"
+
+namespace lanewise::targets::host {
+namespace {
+
+struct Operands {
+  void* totals;
+  std::array<const void*, 2> factors;
+};
+
+/// Of the wave that is running. Its lanes are its threads along x.
+thread_local std::array<Operands, 64> offered;
+thread_local int32_t lanes_offered;
+
+void join_wave(Thread* thread) { thread->shuffle(thread, 0, 0); }
+
+double read(DType type, const void* base, int64_t byte) {
+  const ir::Scalar value = ir::read_scalar(type, static_cast<const std::byte*>(base) + byte);
+  return type == i8    ? static_cast<double>(value.integer)
+         : type == f32 ? ir::round_to_tf32(value.real)
+                       : value.real;
+}
+
+std::vector<double> factor_of(const Thread& thread, const Multiply& multiply, size_t which) {
+  const auto& [panels, fragment, rows, transposed] = multiply.factors[which];
+  const auto type = static_cast<DType>(multiply.type);
+  const int64_t size = size_of(type);
+  std::vector<double> matrix(static_cast<size_t>(rows) * multiply.depth);
+  if (panels.bytes == 0) {
+    for (int lane = 0; lane < lanes_offered; ++lane) {
+      for (int slot = 0; slot < fragment.slots(); ++slot) {
+        const auto [row, k] = fragment.element(lane, slot);
+        matrix[row * multiply.depth + k] = read(type, offered[lane].factors[which], slot * size);
+      }
+    }
+    return matrix;
+  }
+  const int64_t start =
+      static_cast<const std::byte*>(offered[0].factors[which]) - static_cast<const std::byte*>(thread.shared);
+  for (int n = 0; n < std::ssize(matrix); ++n) {
+    const int row = n / multiply.depth, k = n % multiply.depth;
+    matrix[n] =
+        read(type, thread.shared,
+             transposed != 0 ? panels.locate(start, k, row * size) : panels.locate(start, row, k * size));
+  }
+  return matrix;
+}
+
+/// The first lane does the whole wave's work, while the others are still paused.
+void multiply(Thread* thread, const Multiply* description, void* totals, const void* a, const void* b) {
+  offered[thread->thread_id[0]] = {totals, {a, b}};
+  lanes_offered = thread->thread_id[0] + 1;
+  join_wave(thread);
+  if (thread->thread_id[0] == 0) {
+    const std::vector<double> left = factor_of(*thread, *description, 0),
+                              right = factor_of(*thread, *description, 1);
+    const int first = description->factors[0].panels.bytes == 0 ? 0 : thread->thread_id[1] * lanes_offered,
+              depth = description->depth;
+    for (int lane = 0; lane < lanes_offered; ++lane) {
+      for (int slot = 0; slot < description->totals.slots(); ++slot) {
+        const auto [m, n] = description->totals.element(first + lane, slot);
+        double sum = 0;
+        for (int k = 0; k < depth; ++k) sum += left[m * depth + k] * right[n * depth + k];
+        if (static_cast<DType>(description->type) == i8) {
+          static_cast<uint32_t*>(offered[lane].totals)[slot] += static_cast<int32_t>(sum);
+        } else {
+          float& total = static_cast<float*>(offered[lane].totals)[slot];
+          total = static_cast<float>(total + sum);
+        }
+      }
+    }
+  }
+}
+
+struct SignalState {
+  int16_t count, missing;
+  int32_t phase;
+};
+
+/// A copy ends before its thread pauses, so there are no bytes to count.
+void signal(Thread* thread, int32_t action, void* place, int32_t value) {
+  auto& state = *static_cast<SignalState*>(place);
+  switch (static_cast<ir::MbarrierAction>(action)) {
+    case ir::MbarrierAction::init:
+      state = {static_cast<int16_t>(value), static_cast<int16_t>(value), 0};
+      break;
+    case ir::MbarrierAction::arrive:
+      if (--state.missing == 0) state = {state.count, state.count, 1 - state.phase};
+      break;
+    case ir::MbarrierAction::wait:
+      while (state.phase == value) thread->barrier(thread);
+      break;
+  }
+}
+
+void barrier(Thread* thread, int32_t threads) {
+  thread_local int32_t arrived = 0;
+  thread_local uint32_t round = 0;
+  const uint32_t own_round = round;
+  if (++arrived == threads) {
+    arrived = 0;
+    ++round;
+  }
+  // All lanes must leave together, so none looks before the last has arrived.
+  join_wave(thread);
+  while (round == own_round) thread->barrier(thread);
+}
+
+}  // namespace
+
+const Units fiber_units = {multiply, signal, barrier};
+
+}  // namespace lanewise::targets::host
