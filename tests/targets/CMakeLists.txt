@@ -1,8 +1,6 @@
 # The tests that need more than the program for this folder gives.
 
-target_compile_definitions(runtime_tests PRIVATE LANEWISE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/runtime")
 target_include_directories(runtime_tests SYSTEM PRIVATE ${LANEWISE_OPENCL_HEADERS})
-target_compile_definitions(tune_tests PRIVATE LANEWISE_RECORDS_FIXTURE="${CMAKE_CURRENT_SOURCE_DIR}/tune/format_1.jsonl")
 
 find_path(LANEWISE_HIP_HEADERS hip/hip_runtime_api.h PATHS /opt/rocm/include)
 if(LANEWISE_HIP_HEADERS)

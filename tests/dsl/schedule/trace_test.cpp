@@ -36,7 +36,7 @@ struct Pipeline {
   }
 };
 
-std::filesystem::path fixture() { return std::filesystem::path(LANEWISE_TEST_DATA) / "trace_format_1.json"; }
+std::filesystem::path fixture() { return LANEWISE_FORMAT_1 "/traces/five_stages.every_stage_step.json"; }
 
 TEST(Trace, PrintsAsAPythonFunction) {
   EXPECT_EQ(Pipeline(6).scheduled().trace().str(), R"(import lanewise as lw

@@ -8,8 +8,8 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::SizeIs;
 
-/// reversing_chain(n, 2) for "opencl:generic", as the first release saved it. Never write it again.
-std::filesystem::path format_1() { return LANEWISE_TEST_DATA "/format_1.lwk"; }
+/// reversing_chain(n, 2) for "opencl:generic".
+std::filesystem::path format_1() { return LANEWISE_FORMAT_1 "/kernels/reversed_twice.opencl-generic.lwk"; }
 
 using Saved = OnEachTarget;
 LANEWISE_ON_EACH_TARGET(Saved);

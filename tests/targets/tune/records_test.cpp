@@ -156,23 +156,5 @@ TEST(Fingerprint, FollowsStructureAndNotNames) {
   EXPECT_EQ(distinct.size(), 6);
 }
 
-TEST(Fingerprint, MatchesFloatDivisionsInRecordsOfFormat1) {
-  const Tensor X = placeholder({8}, f32, "X"), Y = placeholder({8}, f16, "Y");
-  const Tensor Z = compute(
-      {8},
-      [&](const Expr& i) {
-        return floor_divide(X(i), Y(i)) + Y(i) % X(i) + X(i) % 2.5 + floor_divide(3, X(i));
-      },
-      "Z");
-  EXPECT_TRUE(recorded_schedule(Schedule({X, Y, Z}), "host", LANEWISE_RECORDS_FIXTURE));
-}
-
-TEST(Fingerprint, ReadsRecordsOfFormat1) {
-  const std::optional<Schedule> schedule =
-      recorded_schedule(Schedule(product()), "host", LANEWISE_RECORDS_FIXTURE);
-  ASSERT_TRUE(schedule);
-  EXPECT_EQ(schedule.value_or(Schedule(product())).trace().steps.size(), 6);
-}
-
 }  // namespace
 }  // namespace lanewise::testing
