@@ -50,7 +50,7 @@ Layout Layout::swizzled(const Exprs& shape, int64_t chunk, int64_t rows_per_step
   return layout;
 }
 
-Layout Layout::panels(const Exprs& shape, DType type) {
+Layout Layout::tma_swizzled(const Exprs& shape, DType type) {
   const int64_t chunk = 16 / size_of(type), width = std::gcd(*as_integer(shape.back()), 8 * chunk);
   Layout layout = dense(shape);
   const Expr column = layout.coordinates.back();
@@ -60,8 +60,8 @@ Layout Layout::panels(const Exprs& shape, DType type) {
   return layout;
 }
 
-Panels panels_of(const Buffer& tile) {
-  invariant(tile->wanted.kind == LayoutChoice::Kind::panels, "a tile that is not in panels");
+TmaSwizzle tma_swizzle_of(const Buffer& tile) {
+  invariant(tile->wanted.kind == LayoutChoice::Kind::tma_swizzled, "a tile that is not in panels");
   const int64_t whole_row = tile->wanted.elements * size_of(tile->dtype),
                 row = std::gcd<int64_t>(whole_row, 128);
   return {row, bytes_of(tile) / whole_row * row};

@@ -31,13 +31,13 @@ struct Layout {
   /// Row-major, but a row's chunks of `chunk` elements are permuted by xor with (row / rows_per_step) %
   /// steps.
   static Layout swizzled(const Exprs& shape, int64_t chunk, int64_t rows_per_step, int64_t steps);
-  /// In Panels, as wide as the rows allow.
-  static Layout panels(const Exprs& shape, DType type);
+  /// In TmaSwizzle, as wide as the rows allow.
+  static Layout tma_swizzled(const Exprs& shape, DType type);
 };
 
 /// How a user or the compiler wants a shared tile laid out.
 struct LayoutChoice {
-  enum class Kind : uint8_t { automatic, plain, padded, swizzled, panels };
+  enum class Kind : uint8_t { automatic, plain, padded, swizzled, tma_swizzled };
   Kind kind = Kind::automatic;
   int64_t elements = 0;  // the padding of a row, the chunk of a swizzle, or a whole row of panels
 };
@@ -71,7 +71,7 @@ Buffer make_buffer(BufferNode description);
 /// The size of a buffer whose shape is constant.
 int64_t bytes_of(const Buffer& buffer);
 /// Of a tile, flat or not, that is laid out in panels.
-Panels panels_of(const Buffer& tile);
+TmaSwizzle tma_swizzle_of(const Buffer& tile);
 /// The known alignment, in bytes, of the element at `offset` of a flat buffer.
 int alignment_of(const Buffer& buffer, const Expr& offset);
 

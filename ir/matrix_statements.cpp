@@ -5,7 +5,7 @@
 
 namespace lanewise::ir {
 
-Stmt as_shuffles(const MatrixLoad& transfer, const Expr& lane) {
+Stmt as_shuffles(const Ldmatrix& transfer, const Expr& lane) {
   Stmts code;
   for (int64_t matrix = 0; matrix < std::ssize(transfer.registers); ++matrix) {
     const auto start_of = [&](const Expr& row) {
@@ -25,7 +25,7 @@ Stmt as_shuffles(const MatrixLoad& transfer, const Expr& lane) {
   return block(code);
 }
 
-BoxElement element_of(const TensorCopy& copy, const Expr& number) {
+BoxElement element_of(const TmaCopy& copy, const Expr& number) {
   const int64_t chunk = 16 / copy.tile->type.bytes(), chunks = copy.box.back() / chunk;
   const Expr plain = copy.tile->args[0] + number;
   BoxElement element = {binary(Op::Xor, plain, plain / (8 * chunk) % chunks * chunk), 0, boolean(true)};
@@ -38,7 +38,7 @@ BoxElement element_of(const TensorCopy& copy, const Expr& number) {
   return element;
 }
 
-int64_t elements_of(const TensorCopy& copy) {
+int64_t elements_of(const TmaCopy& copy) {
   return std::accumulate(copy.box.begin(), copy.box.end(), int64_t{1}, std::multiplies{});
 }
 

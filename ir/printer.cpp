@@ -168,37 +168,37 @@ class Printer : public ExprPrinter {
          span_text(multiply.b), multiply.b_transposed ? ".T" : "");
   }
 
-  void print(const MatrixSync& sync) {
-    constexpr std::array steps = {"open", "close", "wait"};
+  void print(const WgmmaSync& sync) {
+    constexpr std::array steps = {"fence", "commit", "wait"};
     line("matrix_{}({})", steps[static_cast<size_t>(sync.step)],
          sync.pending > 0 ? fmt::format("pending={}", sync.pending) : span_text(sync.registers));
   }
 
-  void print(const MatrixLoad& transfer) {
+  void print(const Ldmatrix& transfer) {
     const std::string registers = span_text(transfer.registers);
     line("{} = load_matrices({}){}", registers, text(transfer.row), transfer.transposed ? ".T" : "");
   }
 
-  void print(const Signal& signal) {
+  void print(const Mbarrier& mbarrier) {
     constexpr std::array actions = {"init", "arrive", "wait"};
-    line("signal_{}({}){}", actions[static_cast<size_t>(signal.action)],
-         joined(Exprs{signal.place, signal.value}), signal.whole_cluster ? "  # whole cluster" : "");
+    line("mbarrier_{}({}){}", actions[static_cast<size_t>(mbarrier.action)],
+         joined(Exprs{mbarrier.place, mbarrier.value}), mbarrier.whole_cluster ? "  # whole cluster" : "");
   }
 
-  void print(const TensorCopy& copy) {
+  void print(const TmaCopy& copy) {
     const std::string tile = text(copy.tile), origin = joined(copy.origin), shape = joined(copy.shape);
     const std::string box = fmt::format("tensor_box({}, origin=[{}], box=[{}], shape=[{}], strides=[{}])",
                                         name(copy.tensor->buffer), origin, fmt::join(copy.box, ", "), shape,
                                         joined(copy.strides));
     if (copy.is_store()) return line("{} = async {}", box, tile);
-    line("{} = async {}, counted by {}{}", tile, box, text(copy.signal),
+    line("{} = async {}, counted by {}{}", tile, box, text(copy.mbarrier),
          copy.issuer >= 0 ? fmt::format("  # block {} loads it for the cluster", copy.issuer) : "");
   }
 
-  void print(const RegisterLimit& limit) {
+  void print(const SetMaxRegisters& limit) {
     line("limit_registers({}, at_launch={})", limit.count, limit.at_launch);
   }
-  void print(const TensorStoreWait& wait) { line("tensor_store_wait({})", name(wait.tile->buffer)); }
+  void print(const TmaStoreWait& wait) { line("tensor_store_wait({})", name(wait.tile->buffer)); }
 
   void print(const AllReduce& all) {
     std::vector<std::string_view> axes;

@@ -22,13 +22,13 @@ SharedMemory shared_memory(const Launch& launch) {
   return memory;
 }
 
-bool has_same_map(const TensorCopy& a, const TensorCopy& b) { return a.tensor == b.tensor && a.box == b.box; }
+bool has_same_map(const TmaCopy& a, const TmaCopy& b) { return a.tensor == b.tensor && a.box == b.box; }
 
-std::vector<TensorCopy> tensor_maps(const Launch& launch) {
-  std::vector<TensorCopy> maps;
+std::vector<TmaCopy> tensor_maps(const Launch& launch) {
+  std::vector<TmaCopy> maps;
   for_each_stmt(launch.body, [&](const Stmt& s) {
-    const auto* copy = as<TensorCopy>(s);
-    const auto is_same = [&](const TensorCopy& other) { return has_same_map(*copy, other); };
+    const auto* copy = as<TmaCopy>(s);
+    const auto is_same = [&](const TmaCopy& other) { return has_same_map(*copy, other); };
     if (copy != nullptr && std::ranges::none_of(maps, is_same)) maps.push_back(*copy);
   });
   return maps;

@@ -109,9 +109,9 @@ struct SharedMemory {
 };
 SharedMemory shared_memory(const Launch& launch);
 inline int64_t shared_bytes(const Launch& launch) { return shared_memory(launch).bytes; }
-/// What the host describes to the copy engine: a TensorCopy for each tensor and box, passed after the
+/// What the host describes to TMA: a TmaCopy for each tensor and box, passed after the
 /// parameters.
-std::vector<TensorCopy> tensor_maps(const Launch& launch);
-bool has_same_map(const TensorCopy& a, const TensorCopy& b);
+std::vector<TmaCopy> tensor_maps(const Launch& launch);
+bool has_same_map(const TmaCopy& a, const TmaCopy& b);
 
 }  // namespace lanewise::ir

@@ -118,7 +118,7 @@ struct Print {
   Exprs values;
 };
 
-// Matrix units and the copy engine. Here a Load names a place: a 32-bit word of registers, or the start of
+// Matrix units and TMA. Here a Load names a place: a 32-bit word of registers, or the start of
 // something in memory. A cluster only saves traffic, so a block that ignores it gets the same results.
 
 /// One matrix instruction, run by all the threads of its scope. Each list is a thread's fragment, or else the
@@ -131,23 +131,23 @@ struct MatrixMultiply {
 
 /// Brackets the MatrixMultiplies of a warpgroup. Their accumulators mean nothing, and their tiles must not
 /// change, until a wait leaves their group finished.
-struct MatrixSync {
-  enum class Step : uint8_t { open, close, wait };
-  Step step = Step::open;
+struct WgmmaSync {
+  enum class Step : uint8_t { fence, commit, wait };
+  Step step = Step::fence;
   int pending = 0;  // the newest groups, which a wait leaves running
   Exprs registers;  // the accumulators that an open hands over, or a wait hands back
 };
 
 /// Loads an 8 x 8 matrix of 16-bit elements for each of `registers`. Lane 8 * q + r names row r of matrix q,
 /// 16 bytes of shared memory. Lane 4 * r + w gets word w of that row, or of that column if `transposed`.
-struct MatrixLoad {
+struct Ldmatrix {
   Exprs registers;
   Expr row;
   bool transposed = false;
 };
 
 /// A barrier in 8 bytes of shared memory, which goes through phases 0, 1, 0, ...
-struct Signal {
+struct Mbarrier {
   using Action = MbarrierAction;
   Action action = Action::init;
   Expr place;
@@ -157,22 +157,22 @@ struct Signal {
 
 /// One thread starts to copy a box between a tensor and consecutive rows of one panel. Outside the tensor,
 /// it reads zeros and writes nothing.
-struct TensorCopy {
+struct TmaCopy {
   Expr tile, tensor;
   Exprs origin, shape, strides;  // of the tensor, in elements; the last stride is 1
   std::vector<int64_t> box;
-  Expr signal;      // counts the bytes of a load; a store has none
+  Expr mbarrier;    // counts the bytes of a load; a store has none
   int issuer = -1;  // or the block of a cluster that loads for all of them
 
-  [[nodiscard]] bool is_store() const { return !signal.defined(); }
+  [[nodiscard]] bool is_store() const { return !mbarrier.defined(); }
 };
-/// Waits until this thread's TensorCopies have read `tile`, to store it.
-struct TensorStoreWait {
+/// Waits until this thread's TmaCopies have read `tile`, to store it.
+struct TmaStoreWait {
   Expr tile;
 };
 
 /// Changes how many registers each thread of a warpgroup has. It has no other meaning.
-struct RegisterLimit {
+struct SetMaxRegisters {
   int count = 0;
   int at_launch = 0;
 };
@@ -213,8 +213,8 @@ struct AllReduce {
 
 using StmtVariant =
     std::variant<Block, For, If, Let, Store, Barrier, Shuffle, AsyncCopy, AsyncCommit, AsyncWait,
-                 ScheduleFence, Print, MatrixMultiply, MatrixSync, MatrixLoad, Signal, TensorCopy,
-                 TensorStoreWait, RegisterLimit, Produce, Copy, Mma, AllReduce>;
+                 ScheduleFence, Print, MatrixMultiply, WgmmaSync, Ldmatrix, Mbarrier, TmaCopy, TmaStoreWait,
+                 SetMaxRegisters, Produce, Copy, Mma, AllReduce>;
 struct StmtNode {
   StmtVariant value;
 };

@@ -173,12 +173,13 @@ class LaunchVerifier {
     require(std::ssize(words) * 4 == int64_t{elements} * size_of(type), "a fragment has the wrong size");
   }
 
-  void check_shared_place(const Expr& place, int alignment, bool in_panels) {
+  void check_shared_place(const Expr& place, int alignment, bool with_tma_swizzle) {
     check(place);
     require(place->op == Op::Load && place->buffer->space == shared && is_true(place->predicate()) &&
                 alignment_of(place->buffer, place->args[0]) >= alignment,
             "not an aligned place in shared memory", place);
-    require(!in_panels || place->buffer->wanted.kind == LayoutChoice::Kind::panels, "not in panels", place);
+    require(!with_tma_swizzle || place->buffer->wanted.kind == LayoutChoice::Kind::tma_swizzled,
+            "not in panels", place);
   }
 
   void check_multiply(const MatrixMultiply& multiply) {
@@ -190,11 +191,11 @@ class LaunchVerifier {
     }
   }
 
-  void check_copy(const TensorCopy& copy) {
+  void check_copy(const TmaCopy& copy) {
     check_shared_place(copy.tile, 256, true);
     require(copy.box.size() <= 5 && std::ranges::max(copy.box) <= 256 &&
-                copy.box.back() * copy.tile->type.bytes() == panels_of(copy.tile->buffer).row_bytes,
-            "a box that the copy engine cannot move");
+                copy.box.back() * copy.tile->type.bytes() == tma_swizzle_of(copy.tile->buffer).row_bytes,
+            "a box that TMA cannot move");
     require(!copy.is_store() || writable_.contains(copy.tensor->buffer), "an input is written");
     check_operands();
   }
@@ -237,16 +238,16 @@ class LaunchVerifier {
           for (const Expr& value : print.values) check(value, {value->dtype()});
         },
         [&](const MatrixMultiply& multiply) { check_multiply(multiply); },
-        [&](const MatrixLoad& transfer) {
+        [&](const Ldmatrix& transfer) {
           check_shared_place(transfer.row, 16, false);
           check_operands();
         },
-        [&](const Signal& signal) {
-          check_shared_place(signal.place, 8, false);
-          check(signal.value, index_type);
+        [&](const Mbarrier& mbarrier) {
+          check_shared_place(mbarrier.place, 8, false);
+          check(mbarrier.value, index_type);
         },
-        [&](const TensorCopy& copy) { check_copy(copy); }, [&](const MatrixSync&) { check_operands(); },
-        [&](const TensorStoreWait&) { check_operands(); }, [](const RegisterLimit&) {}, [](const Barrier&) {},
+        [&](const TmaCopy& copy) { check_copy(copy); }, [&](const WgmmaSync&) { check_operands(); },
+        [&](const TmaStoreWait&) { check_operands(); }, [](const SetMaxRegisters&) {}, [](const Barrier&) {},
         [](const AsyncCommit&) {}, [](const ScheduleFence&) {},
         [&](const auto&) { require(false, "a statement that lowering must expand"); });
   }

@@ -67,13 +67,13 @@ void for_each_operand(Statement& statement, const Handle& handle) {
   if constexpr (std::is_same_v<Kind, Mma>) handle(statement.accumulator);
   if constexpr (std::is_same_v<Kind, MatrixMultiply>) each(statement.accumulator);
   if constexpr (requires { statement.a; }) each(statement.a), each(statement.b);
-  if constexpr (std::is_same_v<Kind, MatrixLoad>) handle(statement.row);
-  if constexpr (std::is_same_v<Kind, Signal>) handle(statement.place);
+  if constexpr (std::is_same_v<Kind, Ldmatrix>) handle(statement.row);
+  if constexpr (std::is_same_v<Kind, Mbarrier>) handle(statement.place);
   if constexpr (requires { statement.tile; }) handle(statement.tile);
-  if constexpr (std::is_same_v<Kind, TensorCopy>) {
+  if constexpr (std::is_same_v<Kind, TmaCopy>) {
     handle(statement.tensor);
     each(statement.origin), each(statement.shape), each(statement.strides);
-    if (!statement.is_store()) handle(statement.signal);
+    if (!statement.is_store()) handle(statement.mbarrier);
   }
 }
 
@@ -178,8 +178,8 @@ Buffer written_by(const Stmt& s) {
       [](const Copy& copy) { return copy.element.buffer; },
       [](const Mma& mma) { return mma.accumulator->buffer; },
       [](const MatrixMultiply& multiply) { return multiply.accumulator[0]->buffer; },
-      [](const MatrixLoad& transfer) { return transfer.registers[0]->buffer; },
-      [](const TensorCopy& copy) { return (copy.is_store() ? copy.tensor : copy.tile)->buffer; },
+      [](const Ldmatrix& transfer) { return transfer.registers[0]->buffer; },
+      [](const TmaCopy& copy) { return (copy.is_store() ? copy.tensor : copy.tile)->buffer; },
       [](const auto&) { return Buffer{}; });
 }
 

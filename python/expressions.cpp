@@ -14,10 +14,9 @@ using Operand = const Given<Expr>&;
 
 void bind_types(py::module_& module) {
   py::native_enum<DType> types(module, "DType", "enum.Enum", "The type of a tensor's elements.");
-  for (const DType type : {f16, bf16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64}) {
-    types.value(std::string(name_of(type)).c_str(), type);
-  }
-  types.value("bool_", bool_).export_values().finalize();
+  for (const DType type : ir::tensor_types)
+    types.value(type == bool_ ? "bool_" : std::string(name_of(type)).c_str(), type);
+  types.export_values().finalize();
 }
 
 void bind_operators(py::class_<Expr>& type) {

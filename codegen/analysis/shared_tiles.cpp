@@ -25,7 +25,7 @@ Buffer ring_of(const Buffer& tile, int buffers) {
 
 bool has_users_layout(const Buffer& tile) {
   return tile->wanted.kind != LayoutChoice::Kind::automatic &&
-         tile->wanted.kind != LayoutChoice::Kind::panels;
+         tile->wanted.kind != LayoutChoice::Kind::tma_swizzled;
 }
 
 }  // namespace lanewise::codegen

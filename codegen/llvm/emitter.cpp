@@ -218,7 +218,7 @@ class KernelEmitter {
   template <class Other>
   void emit_statement(const Other& statement) {
     if constexpr (requires { matrices_.emit(statement); }) {
-      barriers_ += std::is_same_v<Other, ir::Signal> ? 1 : 0;
+      barriers_ += std::is_same_v<Other, ir::Mbarrier> ? 1 : 0;
       matrices_.emit(statement);
     } else {
       ir::internal_error("a tile-level statement reached the LLVM emitter");

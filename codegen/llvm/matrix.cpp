@@ -9,16 +9,16 @@ namespace lanewise::codegen {
 using ir::Expr;
 using llvm::Value;
 
-Values LlvmMatrixUnit::load(const ir::MatrixLoad& /*statement*/, Value* /*row*/) {
+Values LlvmMatrixUnit::load(const ir::Ldmatrix& /*statement*/, Value* /*row*/) {
   ir::internal_error("the target loads no matrices");
 }
 
-void LlvmMatrixUnit::signal(const ir::Signal& /*statement*/, Value* /*place*/, Value* /*value*/) {
-  ir::internal_error("the target has no signals");
+void LlvmMatrixUnit::mbarrier(const ir::Mbarrier& /*statement*/, Value* /*place*/, Value* /*value*/) {
+  ir::internal_error("the target has no mbarriers");
 }
 
-void LlvmMatrixUnit::copy(const ir::TensorCopy& /*statement*/, size_t /*map*/, Value* /*tile*/,
-                          Value* /*signal*/, const Values& /*origin*/) {
+void LlvmMatrixUnit::copy(const ir::TmaCopy& /*statement*/, size_t /*map*/, Value* /*tile*/,
+                          Value* /*mbarrier*/, const Values& /*origin*/) {
   ir::internal_error("the target has no copy engine");
 }
 
@@ -56,30 +56,30 @@ void LlvmMatrixStatements::emit(const ir::MatrixMultiply& multiply) {
   write(multiply.accumulator, unit().multiply(multiply, totals, a, b));
 }
 
-void LlvmMatrixStatements::emit(const ir::MatrixSync& sync) {
+void LlvmMatrixStatements::emit(const ir::WgmmaSync& sync) {
   write(sync.registers, unit().sync(sync, read(sync.registers)));
 }
 
-void LlvmMatrixStatements::emit(const ir::MatrixLoad& transfer) {
+void LlvmMatrixStatements::emit(const ir::Ldmatrix& transfer) {
   write(transfer.registers, unit().load(transfer, pointer(transfer.row)));
 }
 
-void LlvmMatrixStatements::emit(const ir::Signal& signal) {
-  Value* place = pointer(signal.place);
-  unit().signal(signal, place, int32(signal.value));
+void LlvmMatrixStatements::emit(const ir::Mbarrier& mbarrier) {
+  Value* place = pointer(mbarrier.place);
+  unit().mbarrier(mbarrier, place, int32(mbarrier.value));
 }
 
-void LlvmMatrixStatements::emit(const ir::TensorCopy& copy) {
+void LlvmMatrixStatements::emit(const ir::TmaCopy& copy) {
   Values origin;
   for (const Expr& index : copy.origin) origin.push_back(int32(index));
   const auto map =
-      std::ranges::find_if(maps_, [&](const ir::TensorCopy& other) { return has_same_map(copy, other); });
+      std::ranges::find_if(maps_, [&](const ir::TmaCopy& other) { return has_same_map(copy, other); });
   Value* tile = pointer(copy.tile);
-  unit().copy(copy, map - maps_.begin(), tile, copy.is_store() ? nullptr : pointer(copy.signal), origin);
+  unit().copy(copy, map - maps_.begin(), tile, copy.is_store() ? nullptr : pointer(copy.mbarrier), origin);
 }
 
-void LlvmMatrixStatements::emit(const ir::TensorStoreWait& /*wait*/) { unit().wait_for_stores(); }
+void LlvmMatrixStatements::emit(const ir::TmaStoreWait& /*wait*/) { unit().wait_for_stores(); }
 
-void LlvmMatrixStatements::emit(const ir::RegisterLimit& limit) { unit().limit_registers(limit); }
+void LlvmMatrixStatements::emit(const ir::SetMaxRegisters& limit) { unit().limit_registers(limit); }
 
 }  // namespace lanewise::codegen

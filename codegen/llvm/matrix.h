@@ -14,15 +14,15 @@ class LlvmMatrixUnit {
   virtual Values multiply(const ir::MatrixMultiply& statement, const Values& totals, const Values& a,
                           const Values& b) = 0;
   /// Returns the registers, which nothing may use earlier or define later.
-  virtual Values sync(const ir::MatrixSync& /*statement*/, const Values& registers) { return registers; }
+  virtual Values sync(const ir::WgmmaSync& /*statement*/, const Values& registers) { return registers; }
   /// Returns a word for each register.
-  virtual Values load(const ir::MatrixLoad& statement, llvm::Value* row);
-  virtual void signal(const ir::Signal& statement, llvm::Value* place, llvm::Value* value);
+  virtual Values load(const ir::Ldmatrix& statement, llvm::Value* row);
+  virtual void mbarrier(const ir::Mbarrier& statement, llvm::Value* place, llvm::Value* value);
   /// `map` is its place in ir::tensor_maps, and `origin` has i32s.
-  virtual void copy(const ir::TensorCopy& statement, size_t map, llvm::Value* tile, llvm::Value* signal,
+  virtual void copy(const ir::TmaCopy& statement, size_t map, llvm::Value* tile, llvm::Value* mbarrier,
                     const Values& origin);
   virtual void wait_for_stores() {}
-  virtual void limit_registers(const ir::RegisterLimit& /*statement*/) {}
+  virtual void limit_registers(const ir::SetMaxRegisters& /*statement*/) {}
   /// Comes before the target's own barrier, and returns true if it takes that one's place.
   virtual bool barrier(const ir::Barrier& /*statement*/) { return false; }
 };
@@ -33,12 +33,12 @@ class LlvmMatrixStatements {
   LlvmMatrixStatements(LlvmTarget& target, LlvmExpressions& expressions, const ir::Launch& launch);
 
   void emit(const ir::MatrixMultiply& multiply);
-  void emit(const ir::MatrixSync& sync);
-  void emit(const ir::MatrixLoad& transfer);
-  void emit(const ir::Signal& signal);
-  void emit(const ir::TensorCopy& copy);
-  void emit(const ir::TensorStoreWait& wait);
-  void emit(const ir::RegisterLimit& limit);
+  void emit(const ir::WgmmaSync& sync);
+  void emit(const ir::Ldmatrix& transfer);
+  void emit(const ir::Mbarrier& mbarrier);
+  void emit(const ir::TmaCopy& copy);
+  void emit(const ir::TmaStoreWait& wait);
+  void emit(const ir::SetMaxRegisters& limit);
 
  private:
   LlvmMatrixUnit& unit() { return target_.matrix_unit(); }
@@ -50,7 +50,7 @@ class LlvmMatrixStatements {
 
   LlvmTarget& target_;
   LlvmExpressions& expressions_;
-  std::vector<ir::TensorCopy> maps_;
+  std::vector<ir::TmaCopy> maps_;
 };
 
 }  // namespace lanewise::codegen

@@ -72,8 +72,7 @@ class Lowering {
     nest.body = gather_in_parts(nest.body, machine_);
     make_persistent(nest, machine_, stage.launch_per_step);
     std::vector<Buffer> rings;
-    const auto feeder =
-        stage.launch_per_step ? std::nullopt : use_copy_engine(nest, storage_, machine_, rings);
+    const auto producer = stage.launch_per_step ? std::nullopt : use_tma(nest, storage_, machine_, rings);
     launch.body = flatten_globals(nest.body, storage_);
     if (stage.launch_per_step) leave_steps_to_host(launch);
     require(map_to_grid(launch, nest, machine_, program_.assumptions.narrow_index));
@@ -92,7 +91,7 @@ class Lowering {
     launch.body = combine_accesses(launch.body);
     launch.body = share_divisors(launch.body);
     launch.body = insert_barriers(launch.body, rings);
-    if (feeder) add_feeder(launch, *feeder);
+    if (producer) add_producer(launch, *producer);
     check_types(launch, machine_);
     choose_index_width(launch);
     connect_to_host(launch);

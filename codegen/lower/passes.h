@@ -25,7 +25,7 @@ ir::Plan specialise_sizes(ir::Plan plan, const SizeFacts& facts);
 ir::Plan protect_in_place_inputs(ir::Plan plan);
 
 /// Gives tensorized stages the operands that their instructions take, made by launches before them: f32 split
-/// into bf16, and rows aligned for the copy engine where that pays.
+/// into bf16, and rows aligned for TMA where that pays.
 ir::Plan repack_operands(ir::Plan plan, const Machine& machine, const ir::Assumptions& assumptions);
 
 // On one launch.
@@ -51,14 +51,14 @@ ir::Stmt gather_in_parts(const ir::Stmt& body, const Machine& machine);
 void make_persistent(ir::Nest& nest, const Machine& machine, bool launch_per_step);
 
 /// A warpgroup that only fills rings. The passes between these two see the block without it.
-struct Feeder {
+struct ProducerWarpgroup {
   ir::Expr id;  // the block's z, once it is there
   int cluster = 1;
 };
-/// Has the copy engine carry a pipeline of warpgroup instructions, if it can. Adds its rings to `rings`.
-std::optional<Feeder> use_copy_engine(ir::Nest& nest, const StorageMap& storage, const Machine& machine,
-                                      std::vector<ir::Buffer>& rings);
-void add_feeder(ir::Launch& launch, const Feeder& feeder);
+/// Has TMA carry a pipeline of warpgroup instructions, if it can. Adds its rings to `rings`.
+std::optional<ProducerWarpgroup> use_tma(ir::Nest& nest, const StorageMap& storage, const Machine& machine,
+                                         std::vector<ir::Buffer>& rings);
+void add_producer(ir::Launch& launch, const ProducerWarpgroup& producer);
 
 /// Turns indices of tensors into offsets, and predicates each read that may fall outside its tensor.
 ir::Stmt flatten_globals(const ir::Stmt& body, const StorageMap& storage);

@@ -50,8 +50,7 @@ void find_occupancy(LaunchReport& launch, const Machine& machine) {
     launch.occupancy_limit = name;
   };
   limit("waves", blocks_by_waves(machine, launch.threads));
-  // On AMD the limit is the number of barriers, which a block of one wave does without.
-  if (waves > 1 || machine.vendor != Vendor::amd) limit("blocks", machine.blocks_per_processor);
+  if (waves > 1 || machine.lone_waves_count_as_blocks) limit("blocks", machine.blocks_per_processor);
   if (launch.registers) {
     const int64_t held = ir::round_up(std::max(*launch.registers, 1), machine.register_granule);
     limit("registers", blocks_by_registers(machine, launch.threads, held));
@@ -69,7 +68,7 @@ int64_t cache_share(const LaunchReport& launch, const Machine& machine) {
   const auto launched = static_cast<int64_t>(std::min(launch.blocks / machine.processors + 1, 1e6));
   const int64_t blocks = std::max<int64_t>(std::min<int64_t>(launch.resident_blocks, launched), 1);
   const int64_t spare =
-      machine.vendor == Vendor::nvidia ? machine.shared_per_processor - blocks * launch.shared_bytes : 0;
+      machine.spare_shared_is_cache ? machine.shared_per_processor - blocks * launch.shared_bytes : 0;
   // Waves drift apart, so each can count on the sectors of its last few requests.
   const int64_t last_requests = int64_t{2} * machine.wave_size * machine.sector_bytes;
   return std::max((least_cache + spare) / (blocks * waves_in_block(machine, launch.threads)), last_requests);

@@ -32,7 +32,7 @@ struct Step {
     size_t tally;
     Buffer buffer;
     Expr index, predicate;
-    double whole_requests = 0;  // if not 0, one thread has the copy engine make so many
+    double whole_requests = 0;  // if not 0, one thread has TMA make so many
   };
 
   Stmt statement;
@@ -61,7 +61,7 @@ class Sampler {
       grid[axis] = std::max<int64_t>(host_value(launch_.grid[axis], host_), 0);
       launched *= static_cast<double>(grid[axis]);
     }
-    // The waves of a block differ: some fill a tile's last rows, store a result, or feed the copy engine. So
+    // The waves of a block differ: some fill a tile's last rows, store a result, or feed TMA. So
     // each is followed, in a block of its own. Where there are too many, the first still stands for no other.
     const int waves = static_cast<int>(ceil_div(int64_t{launch_.threads()}, int64_t{machine_.wave_size}));
     const int others = std::min(waves, most_waves) - 1;
@@ -80,7 +80,7 @@ class Sampler {
   void add_site(Step& step, const Buffer& buffer, const Expr& index, const Expr& predicate, Type type,
                 bool is_store) {
     const bool is_async =
-        (as<AsyncCopy>(step.statement) != nullptr || as<TensorCopy>(step.statement) != nullptr) &&
+        (as<AsyncCopy>(step.statement) != nullptr || as<TmaCopy>(step.statement) != nullptr) &&
         buffer->space != Space::local;
     step.sites.push_back({tallies_.size(), buffer, index, predicate});
     tallies_.emplace_back(SampledAccess{{.launch = launch_.name,
@@ -109,7 +109,7 @@ class Sampler {
           step.matrix_work = step.matrix_operations * size_of(shape.operand) / 2;
           return true;
         },
-        [&](const TensorCopy& copy) {
+        [&](const TmaCopy& copy) {
           const Type chunk = {copy.tensor->dtype(), widest_lanes(copy.tensor->dtype())};
           const BoxElement element = element_of(copy, lane_ * chunk.lanes);
           add_site(step, copy.tensor->buffer, element.in_tensor, element.exists, chunk, copy.is_store());
@@ -117,8 +117,8 @@ class Sampler {
                                              machine_.wave_size / (copy.issuer < 0 ? 1 : launch_.cluster);
           return true;
         },
-        [](const MatrixSync&) { return true; }, [](const Signal&) { return true; },
-        [](const TensorStoreWait&) { return true; }, [](const auto&) { return false; });
+        [](const WgmmaSync&) { return true; }, [](const Mbarrier&) { return true; },
+        [](const TmaStoreWait&) { return true; }, [](const auto&) { return false; });
   }
 
   std::vector<Step> steps_of(const Stmt& body) {

@@ -141,8 +141,9 @@ void apply(const Recipe& recipe, const Contraction& contraction, const Tiling& t
                         });
     s.cache_local(copy, k.steps[k.steps.size() - (slides ? 2 : 1)]);
   }
-  require_room(recipe.tile_bytes(shared) * buffers * 9 / 8,
-               std::min<int64_t>(recipe.machine.max_shared_bytes, 100 << 10));
+  require_room(
+      recipe.tile_bytes(shared) * buffers * 9 / 8,
+      std::min<int64_t>(recipe.machine.max_shared_bytes, recipe.machine.costs.contraction.most_ring_bytes));
   if (buffers == 1) return;
   s.pipeline(tile, static_cast<int>(buffers));
   // Where the compiler cannot be trusted with them, a second set of fragments costs a wave of occupancy.
@@ -161,13 +162,13 @@ bool schedule_contraction(const Recipe& recipe) {
   const std::vector<Tiling> tilings = best_tilings(root, *contraction, recipe.machine, may_factor);
   if (tilings.empty()) return false;
   const Tiling tiling = recipe.choose_by_code("tiling", tilings);
-  if (tiling.parts > 1) {
-    recipe.factor_reduction(root.loop(root.reduced[0]), tiling.parts, root.reduced.size() > 1 ? 4 : 16);
+  if (tiling.split_k > 1) {
+    recipe.factor_reduction(root.loop(root.reduced[0]), tiling.split_k, root.reduced.size() > 1 ? 4 : 16);
     return true;
   }
 
   // A tile must take long enough to hide the loading of the next.
-  constexpr double memory_latency = 2400;
+  const double memory_latency = recipe.machine.costs.memory_latency;
   // Its terms must also fit the instruction cache, and its elements the registers that carry them.
   const bool has_windows = root.has_window(root.reduced.back());
   const double terms = std::min({memory_latency / tiling.cycles_per_term, 24 / tiling.staged_per_term});

@@ -48,7 +48,7 @@ bool should_join_producer(const Schedule& schedule, const ir::Stage& stage) {
   if (!is_free(stage) || !ir::is_elementwise(stage)) return false;
   const ir::Stage* latest = nullptr;
   for (const ir::Expr& read : ir::loads_in(stage)) {
-    const ir::Stage* producer = producer_of(schedule, read->buffer);
+    const ir::Stage* producer = ir::producer_of(schedule.plan(), read->buffer);
     if (producer == nullptr) continue;
     if (!is_free(*producer)) return false;
     latest = latest == nullptr ? producer : std::max(latest, producer);
@@ -71,7 +71,7 @@ std::vector<Tensor> inline_some(Schedule& schedule, const std::vector<Tensor>& s
   std::unordered_map<ir::Buffer, int> taken_in;
   std::vector<Tensor> waiting;
   for (const Tensor& tensor : stages) {
-    const ir::Stage& stage = *producer_of(schedule, tensor.buffer());
+    const ir::Stage& stage = *ir::producer_of(schedule.plan(), tensor.buffer());
     const std::vector<const ir::Stage*> readers = readers_of(schedule, stage);
     if (!should_inline(schedule, stage, readers)) continue;
     const auto is_full = [&](const ir::Stage* reader) { return taken_in[reader->results[0].buffer] >= most; };
@@ -94,7 +94,7 @@ void fuse_stages(Schedule& schedule) {
   constexpr int stages_in_a_piece = 12;
   while (!stages.empty()) stages = inline_some(schedule, stages, stages_in_a_piece);
   for (const Tensor& tensor : schedule.stages()) {
-    const ir::Stage* stage = producer_of(schedule, tensor.buffer());
+    const ir::Stage* stage = ir::producer_of(schedule.plan(), tensor.buffer());
     if (stage != nullptr && should_join_producer(schedule, *stage))
       try_step(schedule, tensor, &Schedule::reverse_compute_inline);
   }

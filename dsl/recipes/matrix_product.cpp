@@ -17,13 +17,13 @@ namespace {
 /// `down` x `across` waves or warpgroups, each with a box of `rows` x `columns`.
 struct MatrixTiling {
   int64_t down, across, rows, columns;
-  int64_t parts = 1;  // of the reduction, each with blocks of its own
-  double cycles = 0;  // estimated
+  int64_t split_k = 1;  // shares of the reduction, each with blocks of its own
+  double cycles = 0;    // estimated
 
   [[nodiscard]] int64_t height() const { return down * rows; }
   [[nodiscard]] int64_t width() const { return across * columns; }
   [[nodiscard]] int64_t code() const {
-    return (((parts * 10 + down) * 10 + across) * 1000 + rows) * 1000 + columns;
+    return (((split_k * 10 + down) * 10 + across) * 1000 + rows) * 1000 + columns;
   }
 };
 
@@ -41,6 +41,7 @@ class MatrixProduct {
       : recipe_(recipe),
         root_(recipe.root),
         machine_(recipe.machine),
+        costs_(machine_.costs.matrix_product),
         type_(type),
         splits_(splits),
         in_warpgroups_(scope == ir::Scope::warpgroup),
@@ -61,44 +62,45 @@ class MatrixProduct {
   void apply() const {
     const MatrixTiling tiling =
         recipe_.choose_by_code(in_warpgroups_ ? "warpgroups" : "waves", best_tilings());
-    if (tiling.parts == 1) return apply(tiling);
-    recipe_.factor_reduction(root_.loop(depth_), tiling.parts, 128 / size_of(type_));
+    if (tiling.split_k == 1) return apply(tiling);
+    recipe_.factor_reduction(root_.loop(depth_), tiling.split_k, 128 / size_of(type_));
   }
 
  private:
   [[nodiscard]] int64_t element_bytes() const { return size_of(type_) * (splits_ ? 3 : 1); }
 
   [[nodiscard]] double cycles_of(const MatrixTiling& tiling) const {
-    const double blocks = real(root_.points(without(root_.spatial, {row_, column_}))) * real(tiling.parts) *
+    const double blocks = real(root_.points(without(root_.spatial, {row_, column_}))) * real(tiling.split_k) *
                           real(ir::ceil_div(root_.extent(row_), tiling.height())) *
                           real(ir::ceil_div(root_.extent(column_), tiling.width()));
     const double area = real(tiling.height() * tiling.width()), edge = real(tiling.height() + tiling.width());
     // For each term in one processor: its matrix units, its reads of shared memory, and its share of the
     // cache.
-    const double products = splits_ ? 6 : size_of(type_) / 2.0, rate = in_warpgroups_ ? 4096 : 2048;
+    const double products = splits_ ? 6 : size_of(type_) / 2.0,
+                 rate = in_warpgroups_ ? costs_.warpgroup_products_per_cycle : costs_.wave_products_per_cycle;
     const double fragments = real(tiling.down * tiling.across * (tiling.rows + tiling.columns));
-    const double per_term = std::max({area * products / rate, fragments * products * 2 / 128,
-                                      edge * real(element_bytes()) / 40}) +
-                            edge / 256;
-    const double per_block =
-        real(root_.points(root_.reduced)) / real(tiling.parts) * per_term + area / 16 + 1000;
-    const double total = tiling.parts > 1 ? 8000 + blocks * area * 8 / (8.0 * machine_.processors) : 0;
+    const double per_term =
+        std::max({area * products / rate, fragments * products * 2 / costs_.shared_bytes_per_cycle,
+                  edge * real(element_bytes()) / costs_.cache_bytes_per_cycle}) +
+        edge / 256;
+    const double per_block = real(root_.points(root_.reduced)) / real(tiling.split_k) * per_term +
+                             area / costs_.stored_sums_per_cycle + costs_.block_start_and_end;
+    const double total = tiling.split_k > 1 ? costs_.split_k_launch + blocks * area / machine_.processors : 0;
     return std::ceil(blocks / machine_.processors) * per_block + total;
   }
 
   [[nodiscard]] std::vector<MatrixTiling> best_tilings() const {
     const bool may_factor =
         recipe_.may_factor && root_.spatial.size() < ir::limits::rank && root_.is_constant(root_.reduced);
-    // A split product holds more of everything in registers, and WMMA's fragments are large.
-    const bool is_wmma = machine_.vendor == Vendor::amd && machine_.wave_size == 32;
-    const int64_t largest_split_box = in_warpgroups_ ? 64 * 128 : is_wmma ? 32 * 32 : 64 * 32;
+    // A split product holds more of everything in registers.
+    const int64_t largest_split_box = in_warpgroups_ ? 64 * 128 : costs_.most_split_sums;
     std::vector<MatrixTiling> tilings;
     for (MatrixTiling tiling :
          in_warpgroups_ ? std::span<const MatrixTiling>(warpgroup_tilings) : wave_tilings) {
       if (splits_ && tiling.rows * tiling.columns > largest_split_box) continue;
-      for (; tiling.parts == 1 ||
-             (may_factor && tiling.parts <= 64 && root_.extent(depth_) / tiling.parts >= 256);
-           tiling.parts *= 2) {
+      for (; tiling.split_k == 1 ||
+             (may_factor && tiling.split_k <= 64 && root_.extent(depth_) / tiling.split_k >= 256);
+           tiling.split_k *= 2) {
         tiling.cycles = cycles_of(tiling);
         tilings.push_back(tiling);
       }
@@ -111,7 +113,7 @@ class MatrixProduct {
 
   /// Where no instruction transposes an operand as it reads it, the fill does.
   [[nodiscard]] std::vector<int> tile_order(const Tensor& operand) const {
-    if ((type_ == f32 && !in_warpgroups_) || (size_of(type_) == 2 && machine_.has_matrix_load)) return {};
+    if ((type_ == f32 && !in_warpgroups_) || (size_of(type_) == 2 && machine_.has_ldmatrix)) return {};
     const ir::Exprs& indices = root_.read_of(operand).indices;
     std::vector<int> order(indices.size());
     std::iota(order.begin(), order.end(), 0);
@@ -190,6 +192,7 @@ class MatrixProduct {
   const Recipe& recipe_;
   const Structure& root_;
   const Machine& machine_;
+  const CostTable::MatrixProduct& costs_;
   DType type_;  // that the instructions take
   bool splits_, in_warpgroups_;
   size_t row_, column_, depth_;
@@ -200,8 +203,7 @@ class MatrixProduct {
 bool schedule_matrix_product(const Recipe& recipe) {
   const Structure& root = recipe.root;
   const std::optional<Contraction> contraction = as_contraction(root);
-  // The host only imitates matrix instructions, slowly.
-  if (!contraction || recipe.machine.vendor == Vendor::other) return false;
+  if (!contraction || !recipe.machine.costs.matrix_product.is_worthwhile) return false;
   const ir::Expr& term =
       root.stage.terms[0]->op == ir::Op::Select ? root.stage.terms[0]->args[1] : root.stage.terms[0];
   if (term->op != ir::Op::Mul) return false;

@@ -103,7 +103,7 @@ int64_t power_of_two(int64_t value, int64_t low, int64_t high) {
 
 void schedule_stage(Schedule& schedule, const Machine& machine, Knobs& knobs, const Tensor& tensor,
                     bool may_factor, Precision precision) {
-  const ir::Stage* stage = producer_of(schedule, tensor.buffer());
+  const ir::Stage* stage = ir::producer_of(schedule.plan(), tensor.buffer());
   if (stage == nullptr || !is_free(*stage)) return;
   const Structure root(schedule, *stage);
   const Recipe recipe = {schedule, machine, knobs, root, may_factor, precision};

@@ -119,7 +119,9 @@ class ChainSchedule {
  private:
   [[nodiscard]] const Structure& root() const { return recipe_.root; }
   [[nodiscard]] int64_t most_threads() const { return power_of_two(1024, 1, recipe_.machine.max_threads); }
-  [[nodiscard]] int64_t machine_threads() const { return recipe_.machine.processors * int64_t{1024}; }
+  [[nodiscard]] int64_t machine_threads() const {
+    return recipe_.machine.processors * recipe_.machine.costs.reduction.threads_to_fill_processor;
+  }
   [[nodiscard]] bool is_constant() const {
     return std::ranges::all_of(chain_, [](const Link& link) { return link.stage.is_constant(link.inner); });
   }
@@ -175,8 +177,9 @@ class ChainSchedule {
     // A row that one processor's cache cannot hold is spread over several, each of which then has room for
     // parts of other rows to work on meanwhile.
     // So is one of scalar reads that then fits in registers.
-    if (chain_.size() > 1 && is_constant() && recipe_.machine.has_tensor_copy &&
-        (length_ * 16 / lanes_ > (160 << 10) || (cover.inner_lanes == 1 && length_ > 32768))) {
+    if (chain_.size() > 1 && is_constant() && recipe_.machine.has_tma &&
+        (length_ * 16 / lanes_ > recipe_.machine.costs.reduction.cached_row_bytes ||
+         (cover.inner_lanes == 1 && length_ > 32768))) {
       constexpr int64_t wide = 2 * int64_t{ir::wide_block::longest_part};
       cover.inner_threads =
           recipe_.choose("wide_threads", {cover.inner_lanes > 1 || length_ <= 32 * wide ? wide : 2 * wide,
@@ -243,7 +246,7 @@ class ChainSchedule {
     if (cover.is_resident || link.inner.size() > 1 || !link.stage.is_bounded()) return;
     // All of a trip's loads start together, whatever branches its arithmetic has.
     const Read* read = link.stage.dominant_read();
-    const ir::Stage* producer = read != nullptr ? producer_of(s_, read->buffer) : nullptr;
+    const ir::Stage* producer = read != nullptr ? ir::producer_of(s_.plan(), read->buffer) : nullptr;
     if (read == nullptr || (producer != nullptr && producer->attachment)) return;
     if (recipe_.attempt([&, at = trip] { s_.cache_local(Tensor(read->buffer), at); }))
       s_.pipeline(trip, static_cast<int>(

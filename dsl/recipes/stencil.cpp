@@ -13,7 +13,6 @@ namespace lanewise::dsl {
 namespace {
 
 constexpr size_t most_fused_stages = 16;
-constexpr int64_t most_window_bytes = 144 * 4;
 constexpr int64_t most_unrolled_work = 4096;
 
 /// The root, then the producers that only it and they read, consumers first.
@@ -146,7 +145,7 @@ class Stencil {
   bool within_budget(const std::function<void()>& step) {
     const Schedule before = s_;
     step();
-    if (recipe_.tile_bytes(local) <= most_window_bytes) return true;
+    if (recipe_.tile_bytes(local) <= recipe_.machine.costs.stencil.most_window_bytes) return true;
     s_ = before;
     return false;
   }
@@ -169,7 +168,7 @@ class Stencil {
     bool prefetches = false;
     for (const Structure& stage : group_) {
       for (const Read& read : stage.reads) {
-        const ir::Stage* producer = producer_of(s_, read.buffer);
+        const ir::Stage* producer = ir::producer_of(s_.plan(), read.buffer);
         if (std::ranges::count(seen, read.buffer) > 0 || (producer != nullptr && producer->attachment))
           continue;
         seen.push_back(read.buffer);

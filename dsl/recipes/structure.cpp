@@ -183,13 +183,6 @@ int64_t aligned_lanes(const ir::Expr& row_length, int64_t most) {
   return std::gcd(typical(row_length), most);
 }
 
-const ir::Stage* producer_of(const Schedule& schedule, const ir::Buffer& buffer) {
-  const std::vector<ir::Stage>& stages = schedule.plan().stages;
-  const auto found =
-      std::ranges::find_if(stages, [&](const ir::Stage& stage) { return ir::produces(stage, buffer); });
-  return found == stages.end() ? nullptr : &*found;
-}
-
 std::vector<const ir::Stage*> readers_of(const Schedule& schedule, const ir::Stage& stage) {
   const std::vector<ir::Stage>& stages = schedule.plan().stages;
   std::vector<const ir::Stage*> readers;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dsl/schedule/schedule.h"
+#include "ir/plan/queries.h"
 
 // What recipes may know about a stage: how its axes index what it reads. Never its name.
 namespace lanewise::dsl {
@@ -73,7 +74,6 @@ Axes without(Axes axes, const Axes& removed);
 /// The largest power of two up to `most` that divides a row length. A run-time one is taken to be aligned.
 int64_t aligned_lanes(const ir::Expr& row_length, int64_t most);
 
-const ir::Stage* producer_of(const Schedule& schedule, const ir::Buffer& buffer);
 std::vector<const ir::Stage*> readers_of(const Schedule& schedule, const ir::Stage& stage);
 /// Whether a recipe may schedule the stage.
 bool is_free(const ir::Stage& stage);

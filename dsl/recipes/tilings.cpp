@@ -23,8 +23,8 @@ bool suits_row(int64_t registers, int64_t row, bool is_window, const Machine& ma
   if (registers >= 2 * row) return false;
   if (std::has_single_bit<uint64_t>(registers)) return registers < 16 || !is_window;
   if (!is_window || row % registers != 0) return false;
-  return (registers == 7 && row % 4 != 0) ||
-         (machine.vendor == Vendor::nvidia && std::has_single_bit<uint64_t>(row / registers));
+  return (registers == 7 && row % 4 != 0) || (machine.costs.contraction.covers_rows_with_any_count &&
+                                              std::has_single_bit<uint64_t>(row / registers));
 }
 
 std::vector<SideOption> side_options(const Structure& root, const Axes& side, const Machine& machine) {
@@ -65,11 +65,12 @@ bool suits_banks(const Tiling& tiling, const Structure& root, size_t column) {
   return tiling.batch_threads == 1 || std::has_single_bit<uint64_t>(tiling.threads());
 }
 
-/// Its constants are fitted to an H100, in cycles of one scheduler.
+/// Estimates the cycles of one scheduler.
 class Model {
  public:
   Model(const Structure& root, const Contraction& contraction, const Machine& machine)
       : machine_(machine),
+        costs_(machine.costs.contraction),
         depth_(real(root.points(root.reduced))),
         cost_(real(root.cost())),
         is_constant_(root.is_constant(root.spatial)),
@@ -86,15 +87,18 @@ class Model {
         continue;
       const bool is_aligned = aligned_lanes(read.buffer->shape.back(), 4) == 4;
       // A filter's short rows come in scattered pieces, and a large one's crowd the registers on their way.
-      const double filter_cost = keeps_filter_ ? 6 : 24 * std::max(taps_ / 9, 1.0);
-      (is_columns ? column_cost_ : row_cost_) = taps_ > 1 && !is_columns ? filter_cost : is_aligned ? 3 : 7;
+      const double filter_cost =
+          keeps_filter_ ? costs_.kept_filter_copy : costs_.transposed_filter_copy * std::max(taps_ / 9, 1.0);
+      (is_columns ? column_cost_ : row_cost_) = taps_ > 1 && !is_columns ? filter_cost
+                                                : is_aligned             ? costs_.vector_copy
+                                                                         : costs_.scalar_copy;
       if (is_columns && taps_ > 1)
         stride_ = real(std::max<int64_t>(root.stride_of(read, contraction.columns.back()), 1));
     }
   }
 
   [[nodiscard]] bool fits(const Tiling& tiling) const {
-    const int64_t most = machine_.vendor == Vendor::nvidia ? 128 : machine_.vendor == Vendor::amd ? 64 : 32;
+    const int64_t most = costs_.most_sums;
     if (tiling.batch_threads > 1 && tiling.sums() > 8 && depth_ <= 32)
       return false;  // only occupancy hides their loads
 
@@ -120,15 +124,19 @@ class Model {
     const double columns = real(tiling.columns.elements() * tiling.batch_threads) * halo,
                  staged = rows + columns;
     // A block that has a processor to itself stalls as one on scalar copies.
-    const bool stalls = sums * threads >= 32768 && std::max(row_cost_, column_cost_) > 3;
-    const double copying = (row_cost_ * rows + column_cost_ * columns) / threads * (stalls ? 1.6 : 1);
+    const bool stalls = sums * threads >= 32768 && std::max(row_cost_, column_cost_) > costs_.vector_copy;
+    const double copying =
+        (row_cost_ * rows + column_cost_ * columns) / threads * (stalls ? costs_.lone_block_stall : 1);
     // For one wave and one term: instructions, or the shared memory that all schedulers queue for.
-    const double step = std::max(1.15 * sums * cost_ + 2.5 * reads + copying + 1, 10 * reads);
+    const double step =
+        std::max(costs_.per_operation * sums * cost_ + costs_.per_shared_read * reads + copying + 1,
+                 costs_.shared_read_queue * reads);
 
     // With run-time sizes, the last round of blocks is half empty on average.
-    const double share = blocks * real(tiling.parts) / machine_.processors;
+    const double share = blocks * real(tiling.split_k) / machine_.processors;
     const double each = is_constant_ ? std::ceil(share) : share / 2 + 0.25;
-    const double registers = sums * real(words_) + 8 * reads + 32 + (taps_ > 1 ? 24 : 0);
+    const double registers = sums * real(words_) + 8 * reads + costs_.address_registers +
+                             (taps_ > 1 ? costs_.window_registers : 0);
     const double resident =
         std::max(std::floor(std::min(
                      std::floor(machine_.registers_per_scheduler / registers) * schedulers / waves, each)),
@@ -136,12 +144,16 @@ class Model {
     const double together = std::max(resident * waves / schedulers, 1.0);
     // Waves that do not divide among the schedulers leave some of them idle.
     const double imbalance = std::sqrt(std::ceil(together) / together);
-    const double depth = std::ceil(depth_ / real(tiling.parts));
-    const double issue = std::max(each * waves / schedulers, 1.0) * (depth * step + 3 * sums) *
+    const double depth = std::ceil(depth_ / real(tiling.split_k));
+    const double issue = std::max(each * waves / schedulers, 1.0) *
+                         (depth * step + costs_.per_stored_sum * sums) *
                          (1 + 0.05 / together + 0.25 * std::max(2 - together, 0.0)) * imbalance;
-    const double traffic = each * (depth * staged + sums * threads) * 4 / 24;
-    const double start_and_end = 2500 * each / resident / resident;
-    const double second_launch = tiling.parts > 1 ? 5000 + each * sums * threads * 4 / 16 : 0;
+    const double traffic = each * (depth * staged + sums * threads) * 4 / costs_.cache_bytes_per_cycle;
+    const double start_and_end = costs_.block_start_and_end * each / resident / resident;
+    const double second_launch =
+        tiling.split_k > 1
+            ? costs_.split_k_launch + each * sums * threads * 4 / costs_.split_k_bytes_per_cycle
+            : 0;
     tiling.cycles = std::max(issue + start_and_end, traffic) + 0.05 * traffic + second_launch;
     tiling.cycles_per_term = together * step;
     tiling.staged_per_term = staged / threads;
@@ -153,17 +165,18 @@ class Model {
   }
 
   const Machine& machine_;
+  const CostTable::Contraction& costs_;
   double depth_, cost_;
   bool is_constant_, keeps_filter_;
   double taps_ = 1, stride_ = 1;
-  double row_cost_ = 3, column_cost_ = 3;  // of copying one element
+  double row_cost_ = costs_.vector_copy, column_cost_ = costs_.vector_copy;  // of copying one element
   int64_t words_ = 0;
 };
 
 }  // namespace
 
 int64_t Tiling::code() const {
-  int64_t digits = std::bit_width<uint64_t>(parts) - 1;
+  int64_t digits = std::bit_width<uint64_t>(split_k) - 1;
   for (const int64_t count : {batch_threads, rows.outer_threads, rows.threads, rows.registers,
                               columns.outer_threads, columns.threads, columns.registers}) {
     digits = digits * 100 + count;
@@ -192,7 +205,7 @@ std::vector<Tiling> best_tilings(const Structure& root, const Contraction& contr
   const int64_t batches = root.points(contraction.batch);
   const int64_t last_batch = contraction.batch.empty() ? 1 : root.extent(contraction.batch.back());
 
-  const int64_t most_parts =
+  const int64_t most_split_k =
       may_factor ? std::min<int64_t>(root.extent(root.reduced[0]) / 16, root.points(root.reduced) / 64) : 1;
   const std::vector<SideOption> column_options = side_options(root, contraction.columns, machine);
   std::vector<Tiling> tilings;
@@ -207,14 +220,14 @@ std::vector<Tiling> best_tilings(const Structure& root, const Contraction& contr
       do {
         model.estimate(tiling, blocks);
         tilings.push_back(tiling);
-      } while ((tiling.parts *= 2) <= most_parts && blocks * real(tiling.parts) <= 4.0 * machine.processors);
+      } while ((tiling.split_k *= 2) <= most_split_k &&
+               blocks * real(tiling.split_k) <= 4.0 * machine.processors);
     }
   }
-  // On NVIDIA the model is fitted to timings, in which a few conflicts are already paid for.
   const auto conflicts = [&](const Tiling& tiling) {
     return !suits_banks(tiling, root, contraction.columns.back());
   };
-  if (machine.vendor == Vendor::amd && !std::ranges::all_of(tilings, conflicts))
+  if (machine.costs.shuns_bank_conflicts && !std::ranges::all_of(tilings, conflicts))
     std::erase_if(tilings, conflicts);
   std::ranges::sort(tilings, {},
                     [](const Tiling& tiling) { return std::pair(tiling.cycles, tiling.code()); });

@@ -20,7 +20,7 @@ struct SideTiling {
 struct Tiling {
   SideTiling rows, columns;
   int64_t batch_threads = 1;   // along the last batch axis
-  int64_t parts = 1;           // of the reduction, each with blocks of its own
+  int64_t split_k = 1;         // shares of the reduction, each with blocks of its own
   double cycles = 0;           // estimated
   double cycles_per_term = 0;  // for all the waves that share a scheduler
   double staged_per_term = 0;  // elements that each thread copies

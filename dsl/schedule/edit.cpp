@@ -61,9 +61,7 @@ size_t find_stage(const ScheduleState& state, const Tensor& tensor) {
   const TensorRecord& record = state.tensors[find_tensor(state, tensor)];
   if (record.merged_into >= 0) return find_stage(state, state.tensors[record.merged_into].tensor);
   const auto& stages = state.plan.stages;
-  const auto found = std::ranges::find_if(
-      stages, [&](const ir::Stage& stage) { return ir::produces(stage, tensor.buffer()); });
-  if (found != stages.end()) return found - stages.begin();
+  if (const ir::Stage* stage = ir::producer_of(state.plan, tensor.buffer())) return stage - stages.data();
   const std::string why = !record.fate.empty() ? record.fate
                           : tensor.buffer()->space == Space::global
                               ? "it is an input"

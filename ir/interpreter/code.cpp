@@ -256,12 +256,12 @@ class Flattener {
     emit({.opcode = opcode, .extra = list(slots), .count = static_cast<int32_t>(slots.size())});
   }
   void add(const MatrixMultiply& /*multiply*/) { add_for_unit(Opcode::matrix_unit); }
-  void add(const MatrixSync& /*sync*/) { add_for_unit(Opcode::matrix_unit); }
-  void add(const Signal& /*signal*/) { add_for_unit(Opcode::copy_engine); }
-  void add(const TensorCopy& /*copy*/) { add_for_unit(Opcode::copy_engine); }
-  void add(const TensorStoreWait& /*wait*/) { add_for_unit(Opcode::copy_engine); }
-  void add(const MatrixLoad& transfer) { in_scope(as_shuffles(transfer, lane_)); }
-  void add(const RegisterLimit& /*limit*/) {}
+  void add(const WgmmaSync& /*sync*/) { add_for_unit(Opcode::matrix_unit); }
+  void add(const Mbarrier& /*mbarrier*/) { add_for_unit(Opcode::tma); }
+  void add(const TmaCopy& /*copy*/) { add_for_unit(Opcode::tma); }
+  void add(const TmaStoreWait& /*wait*/) { add_for_unit(Opcode::tma); }
+  void add(const Ldmatrix& transfer) { in_scope(as_shuffles(transfer, lane_)); }
+  void add(const SetMaxRegisters& /*limit*/) {}
 
   void add(const Stmt& s) {
     statement_ = s;

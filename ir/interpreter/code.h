@@ -37,9 +37,9 @@ enum class Opcode : uint8_t {
   print,        // the `count` slots from lists[extra]
   barrier,
   shuffle,  // result = another lane's a, by the operand b
-  // For the copy engine and the matrix unit. The list has a statement's operands: the slots of registers, or
+  // For TMA and the matrix unit. The list has a statement's operands: the slots of registers, or
   // the offset of a place in memory.
-  copy_engine,
+  tma,
   matrix_unit,
   finish,
 };

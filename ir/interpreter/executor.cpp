@@ -25,15 +25,14 @@ std::string shown(Value value, DType type) {
 
 class Executor {
  public:
-  Executor(const Dispatch& dispatch, Memory& memory, CopyEngine& engine)
-      : dispatch_(dispatch), code_(dispatch.code), memory_(memory), engine_(engine) {}
+  Executor(const Dispatch& dispatch, Memory& memory, TmaUnit& tma)
+      : dispatch_(dispatch), code_(dispatch.code), memory_(memory), tma_(tma) {}
 
   /// Sums and products of f32, most of any run, skip `apply`.
   void run(Thread& thread) {
     Value* const frame = thread.frame;
     const Instruction* const instructions = code_.instructions.data();
-    const bool tries_again =
-        thread.position > 0 && instructions[thread.position - 1].opcode == Opcode::copy_engine;
+    const bool tries_again = thread.position > 0 && instructions[thread.position - 1].opcode == Opcode::tma;
     for (int32_t next = thread.position - (tries_again ? 1 : 0);;) {
       const Instruction& in = instructions[next];
       thread.position = ++next;
@@ -102,8 +101,8 @@ class Executor {
         case Opcode::print:
           print(in, thread);
           break;
-        case Opcode::copy_engine:
-          if (!engine_.run(in, frame, thread.id)) return;
+        case Opcode::tma:
+          if (!tma_.run(in, frame, thread.id)) return;
           break;
         case Opcode::barrier:
         case Opcode::finish:
@@ -203,13 +202,13 @@ class Executor {
   const Dispatch& dispatch_;
   const Code& code_;
   Memory& memory_;
-  CopyEngine& engine_;
+  TmaUnit& tma_;
 };
 
 }  // namespace
 
-void run_until_pause(Thread& thread, const Dispatch& dispatch, Memory& memory, CopyEngine& engine) {
-  Executor(dispatch, memory, engine).run(thread);
+void run_until_pause(Thread& thread, const Dispatch& dispatch, Memory& memory, TmaUnit& tma) {
+  Executor(dispatch, memory, tma).run(thread);
 }
 
 }  // namespace lanewise::ir::interpreter

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ir/interpreter/copy_engine.h"
+#include "ir/interpreter/tma_unit.h"
 
 namespace lanewise::ir::interpreter {
 
@@ -23,6 +23,6 @@ struct Thread {
 };
 
 /// Runs one thread's instructions until it ends, or needs other threads. Throws Fault.
-void run_until_pause(Thread& thread, const Dispatch& dispatch, Memory& memory, CopyEngine& engine);
+void run_until_pause(Thread& thread, const Dispatch& dispatch, Memory& memory, TmaUnit& tma);
 
 }  // namespace lanewise::ir::interpreter

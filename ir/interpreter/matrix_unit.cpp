@@ -52,18 +52,18 @@ std::vector<Value> collect(const Fragment& fragment, int rows, int depth, std::s
 
 }  // namespace
 
-std::vector<Value> MatrixUnit::read_panels(const Expr& start, int64_t offset, bool transposed, int rows,
-                                           int depth, uint32_t thread, int64_t copies_before) {
+std::vector<Value> MatrixUnit::read_swizzled(const Expr& start, int64_t offset, bool transposed, int rows,
+                                             int depth, uint32_t thread, int64_t copies_before) {
   const Place& place = dispatch_.place_of(start);
-  const Panels panels = panels_of(start->buffer);
+  const TmaSwizzle swizzle = tma_swizzle_of(start->buffer);
   const int64_t size = start->type.bytes();
   std::vector<Value> matrix;
   for (int row = 0; row < rows; ++row) {
     for (int k = 0; k < depth; ++k) {
       const int64_t element =
-          panels.locate(offset * size, transposed ? k : row, (transposed ? row : k) * size) / size;
+          swizzle.locate(offset * size, transposed ? k : row, (transposed ? row : k) * size) / size;
       Memory::check(place, element, 1, false);
-      if (engine_.last_copy_to(start->buffer, element) > copies_before)
+      if (tma_.last_copy_to(start->buffer, element) > copies_before)
         throw Fault{
             fmt::format("race on {}: it is overwritten before the wait for an instruction that reads it",
                         place.buffer->name)};
@@ -78,7 +78,7 @@ void MatrixUnit::issue(const Instruction& in, std::span<Value* const> frames, Wa
   const std::span<const Slot> slots = dispatch_.code.list_of(in), totals = slots.first(slots.size() - 2);
   wave.running.push_back({&in, memory_.defined(frames[0][slots[totals.size()]], "an address"),
                           memory_.defined(frames[0][slots.back()], "an address"), wave.open_group,
-                          engine_.copies()});
+                          tma_.copies()});
   std::vector<Value>& held = wave.held[totals[0]];
   if (!held.empty()) return;
   for (Value* frame : frames) {
@@ -98,10 +98,10 @@ void MatrixUnit::wait(int pending, std::span<Value* const> frames, uint32_t firs
     const int slots = shape.c.slots();
     std::vector<Value>& held = wave.held.at(start);
     multiply(shape,
-             read_panels(statement.a[0], oldest.a, statement.a_transposed, shape.m, shape.k, first,
-                         oldest.copies_before),
-             read_panels(statement.b[0], oldest.b, statement.b_transposed, shape.n, shape.k, first,
-                         oldest.copies_before),
+             read_swizzled(statement.a[0], oldest.a, statement.a_transposed, shape.m, shape.k, first,
+                           oldest.copies_before),
+             read_swizzled(statement.b[0], oldest.b, statement.b_transposed, shape.n, shape.k, first,
+                           oldest.copies_before),
              static_cast<int>(first % (waves_per_warpgroup * lanes)), lanes,
              [&](int lane, int slot) -> Value& { return held[lane * slots + slot]; });
     if (std::ranges::any_of(wave.running, [&](const Multiply& later) {
@@ -116,9 +116,9 @@ void MatrixUnit::wait(int pending, std::span<Value* const> frames, uint32_t firs
 }
 
 void MatrixUnit::run(const Instruction& in, std::span<Value* const> frames, uint32_t first) {
-  if (const auto* sync = as<MatrixSync>(dispatch_.code.source_of(in).statement)) {
-    if (sync->step == MatrixSync::Step::close) ++waves_[first].open_group;
-    if (sync->step == MatrixSync::Step::wait) wait(sync->pending, frames, first);
+  if (const auto* sync = as<WgmmaSync>(dispatch_.code.source_of(in).statement)) {
+    if (sync->step == WgmmaSync::Step::commit) ++waves_[first].open_group;
+    if (sync->step == WgmmaSync::Step::wait) wait(sync->pending, frames, first);
     return;
   }
   const MatrixShape& shape = *as<MatrixMultiply>(dispatch_.code.source_of(in).statement)->instruction;

@@ -4,16 +4,16 @@
 #include <map>
 #include <span>
 
-#include "ir/interpreter/copy_engine.h"
+#include "ir/interpreter/tma_unit.h"
 
 namespace lanewise::ir::interpreter {
 
 /// The matrix instructions of one block. Those of a warpgroup run as late as they may.
 class MatrixUnit {
  public:
-  MatrixUnit(const Dispatch& dispatch, Memory& memory, const CopyEngine& engine,
+  MatrixUnit(const Dispatch& dispatch, Memory& memory, const TmaUnit& tma,
              std::span<const Value> fresh_registers)
-      : dispatch_(dispatch), memory_(memory), engine_(engine), fresh_registers_(fresh_registers) {}
+      : dispatch_(dispatch), memory_(memory), tma_(tma), fresh_registers_(fresh_registers) {}
 
   /// What a wave does together. `first` is the number of its first thread.
   void run(const Instruction& in, std::span<Value* const> frames, uint32_t first);
@@ -33,14 +33,14 @@ class MatrixUnit {
     std::map<Slot, std::vector<Value>> held;  // accumulators by their first register: lane by lane
   };
 
-  std::vector<Value> read_panels(const Expr& start, int64_t offset, bool transposed, int rows, int depth,
-                                 uint32_t thread, int64_t copies_before);
+  std::vector<Value> read_swizzled(const Expr& start, int64_t offset, bool transposed, int rows, int depth,
+                                   uint32_t thread, int64_t copies_before);
   void issue(const Instruction& in, std::span<Value* const> frames, Wave& wave);
   void wait(int pending, std::span<Value* const> frames, uint32_t first);
 
   const Dispatch& dispatch_;
   Memory& memory_;
-  const CopyEngine& engine_;
+  const TmaUnit& tma_;
   std::span<const Value> fresh_registers_;
   std::map<uint32_t, Wave> waves_;
   int64_t events_ = 0;

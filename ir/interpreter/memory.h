@@ -77,7 +77,7 @@ class Memory {
   void write(const Place& place, int64_t offset, Value value, uint32_t thread);
   void begin_copy(const Place& place, int64_t offset, uint32_t thread);
   void complete_copy(const Place& place, int64_t offset, Value value, uint32_t thread);
-  /// The copy engine's writes, which signals order and barriers do not.
+  /// TMA's writes, which mbarriers order and barriers do not.
   static void begin_transfer(const Place& place, int64_t offset, uint32_t thread);
   static void complete_transfer(const Place& place, int64_t offset, Value value);
 

@@ -62,11 +62,11 @@ class Runner {
     for (size_t n = 0; n < threads_.size(); ++n) {
       threads_[n] = {.id = static_cast<uint32_t>(block * threads_.size() + n), .frame = threads_[n].frame};
     }
-    engine_.emplace(dispatch_, memory_);
-    matrix_unit_.emplace(dispatch_, memory_, *engine_, fresh_registers_);
+    tma_.emplace(dispatch_, memory_);
+    matrix_unit_.emplace(dispatch_, memory_, *tma_, fresh_registers_);
     do {
       memory_.begin_era();
-      // Waves that wait for signals take turns until none gets further.
+      // Waves that wait for mbarriers take turns until none gets further.
       for (int64_t before = -1; std::exchange(before, progress()) != progress();) {
         for (size_t first = 0; first < threads_.size(); first += dispatch_.wave_size) {
           run_wave(std::span(threads_).subspan(
@@ -78,7 +78,7 @@ class Runner {
   }
 
  private:
-  [[nodiscard]] int64_t progress() const { return engine_->events() + matrix_unit_->events() + turns_; }
+  [[nodiscard]] int64_t progress() const { return tma_->events() + matrix_unit_->events() + turns_; }
 
   /// A thread that faults is stopped, but the rest finish the era: one of them may show the fault to be a
   /// race.
@@ -98,15 +98,14 @@ class Runner {
       }
       for (Thread& thread : wave) {
         if (thread.position == 0) start(thread);
-        if (!thread.is_parked)
-          attempt(thread, [&] { run_until_pause(thread, dispatch_, memory_, *engine_); });
+        if (!thread.is_parked) attempt(thread, [&] { run_until_pause(thread, dispatch_, memory_, *tma_); });
       }
       if (finding_) return;
       if (meet(wave, Opcode::shuffle)) {
         exchange(wave);
       } else if (!meet(wave, Opcode::matrix_unit)) {
         return;
-      } else if (as<MatrixSync>(statement_of(wave[0])) != nullptr) {
+      } else if (as<WgmmaSync>(statement_of(wave[0])) != nullptr) {
         ++turns_;  // for the others, which may overwrite what the instructions have yet to read
         return;
       }
@@ -120,7 +119,7 @@ class Runner {
         stop_of(group[0]).opcode == Opcode::barrier ? as<Barrier>(statement_of(group[0])) : nullptr;
     if (barrier != nullptr && barrier->threads > 0) group = group.first(barrier->threads);
     for (const Thread& thread : group) {
-      if (!thread.is_parked) throw SimulationError(describe(thread, "deadlock: a signal never comes"));
+      if (!thread.is_parked) throw SimulationError(describe(thread, "deadlock: an mbarrier never comes"));
     }
     if (!meet(group, Opcode::barrier)) return false;
     for (Thread& thread : group) thread.is_parked = false;
@@ -193,7 +192,7 @@ class Runner {
   std::array<Slot, 6> id_slots_{};
   std::array<int64_t, 3> block_{};
   std::optional<std::string> finding_;
-  std::optional<CopyEngine> engine_;
+  std::optional<TmaUnit> tma_;
   std::optional<MatrixUnit> matrix_unit_;
   int64_t turns_ = 0;
 };

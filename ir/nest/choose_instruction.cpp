@@ -34,7 +34,7 @@ std::string obstacle(const Expr& operand, const Expr& side, int length, const Ex
   const int64_t width = panel_width(tile);
   const bool is_aligned = window->transposed ? is_multiple(window->first_column, width) && length % width == 0
                                              : is_multiple(window->first_column, depth);
-  if (suits_panels(tile) && is_aligned && is_multiple(window->first_row, 8)) return "";
+  if (suits_tma_swizzle(tile) && is_aligned && is_multiple(window->first_row, 8)) return "";
   return fmt::format("{} is {}, and the part that is read must be whole groups of 8 rows by {} bytes",
                      tile->name, to_string(tile->shape),
                      std::max<int64_t>(window->transposed ? width * size_of(tile->dtype) : 0, 32));

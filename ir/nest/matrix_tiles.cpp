@@ -28,14 +28,14 @@ int64_t panel_width(const Buffer& tile) {
   return std::gcd<int64_t>(*as_integer(tile->shape.back()), 128 / size_of(tile->dtype));
 }
 
-bool suits_panels(const Buffer& tile) {
+bool suits_tma_swizzle(const Buffer& tile) {
   return tile->shape.size() > 1 && panel_width(tile) * size_of(tile->dtype) >= 32 &&
          is_multiple(product(tile->shape) / tile->shape.back(), 8);
 }
 
-Buffer in_panels(const Buffer& tile) {
+Buffer with_tma_swizzle(const Buffer& tile) {
   BufferNode description = *tile;
-  description.wanted = {LayoutChoice::Kind::panels, *as_integer(tile->shape.back())};
+  description.wanted = {LayoutChoice::Kind::tma_swizzled, *as_integer(tile->shape.back())};
   description.alignment = 1024;  // the hardware permutes by the bits of the address
   return make_buffer(std::move(description));
 }

@@ -21,9 +21,9 @@ std::optional<TileWindow> window_in_tile(const Expr& operand, const Expr& side, 
 bool is_multiple(const Expr& index, int64_t unit);
 
 /// Whether the rows of a shared tile can be cut into panels, and the elements across one.
-bool suits_panels(const Buffer& tile);
+bool suits_tma_swizzle(const Buffer& tile);
 int64_t panel_width(const Buffer& tile);
-Buffer in_panels(const Buffer& tile);
+Buffer with_tma_swizzle(const Buffer& tile);
 
 /// `body`, with another buffer of the same shape in the place of `tile`.
 Stmt replace_tile(const Stmt& body, const Buffer& tile, const Buffer& replacement);

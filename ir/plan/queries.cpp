@@ -29,6 +29,12 @@ bool produces(const Stage& stage, const Buffer& buffer) {
   return std::ranges::count(stage.results, buffer, &Result::buffer) > 0;
 }
 
+const Stage* producer_of(const Plan& plan, const Buffer& buffer) {
+  const auto found =
+      std::ranges::find_if(plan.stages, [&](const Stage& stage) { return produces(stage, buffer); });
+  return found == plan.stages.end() ? nullptr : &*found;
+}
+
 bool any_reads(std::span<const Expr> list, const Buffer& buffer) {
   return std::ranges::any_of(list, [&](const Expr& e) {
     return has_node(e, [&](const Expr& part) { return part->op == Op::Load && part->buffer == buffer; });

@@ -20,6 +20,8 @@ Stage map_expressions(Stage stage, const std::function<Expr(const Expr&)>& chang
 /// The Loads of a stage, its reads of itself included.
 Exprs loads_in(const Stage& stage);
 bool produces(const Stage& stage, const Buffer& buffer);
+/// Null for an input. PlanIndex is faster at answering this many times.
+const Stage* producer_of(const Plan& plan, const Buffer& buffer);
 bool any_reads(std::span<const Expr> list, const Buffer& buffer);
 bool reads(const Stage& stage, const Buffer& buffer);
 bool reads(const Stage& reader, const Stage& producer);

@@ -57,7 +57,7 @@ struct Fragment {
 
 /// A shared tile that is cut into panels of 32, 64 or 128 bytes by all its rows. The 16-byte chunks of a
 /// panel's row are permuted by xor, so that eight rows never share a bank.
-struct Panels {
+struct TmaSwizzle {
   int64_t row_bytes = 0;
   int64_t bytes = 0;  // of one panel
 
@@ -84,6 +84,7 @@ struct MatrixShape {
   /// A wave takes its operands from registers. A warpgroup reads them from panels, asynchronously.
   Scope scope = Scope::wave;
   Fragment a, b, c;
+  bool flushes_subnormals = false;  // of its operands and its results
 };
 
 /// The nearest number with 11 significant bits, ties away from zero.

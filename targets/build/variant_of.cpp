@@ -78,7 +78,7 @@ class VariantWriter {
     }
     ir::Substitution on_host;
     for (const auto& [var, value] : launch.parameters) on_host[var] = value;
-    for (const ir::TensorCopy& copy : ir::tensor_maps(launch)) {
+    for (const ir::TmaCopy& copy : ir::tensor_maps(launch)) {
       runtime::Launch::TensorMap& map = result.tensor_maps.emplace_back();
       map.buffer =
           static_cast<int>(std::ranges::find(launch.buffers, copy.tensor->buffer) - launch.buffers.begin());

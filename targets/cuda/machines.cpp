@@ -13,18 +13,19 @@ struct Architecture {
   int capability, shared_kib, warps, blocks;
   int processors;
   double teraflops, gigabytes_per_second, matrix_teraflops;
+  int f32_per_f64;  // the ratio of their rates
 };
 
 constexpr Architecture architectures[] = {
-    {"sm_70", 70, 96, 64, 32, 80, 15.7, 900, 0},          // V100
-    {"sm_75", 75, 64, 32, 16, 40, 8.1, 320, 65},          // T4
-    {"sm_80", 80, 164, 64, 32, 108, 19.5, 2039, 312},     // A100
-    {"sm_86", 86, 100, 48, 16, 82, 35.6, 936, 71},        // RTX 3090
-    {"sm_87", 87, 164, 48, 16, 16, 5.3, 205, 43},         // AGX Orin
-    {"sm_89", 89, 100, 48, 24, 128, 82.6, 1008, 165},     // RTX 4090
-    {"sm_90", 90, 228, 64, 32, 132, 66.9, 3350, 989},     // H100 SXM
-    {"sm_100", 100, 228, 64, 32, 148, 75.0, 7700, 2250},  // B200
-    {"sm_120", 120, 100, 48, 24, 170, 104.8, 1792, 209},  // RTX 5090
+    {"sm_70", 70, 96, 64, 32, 80, 15.7, 900, 0, 2},           // V100
+    {"sm_75", 75, 64, 32, 16, 40, 8.1, 320, 65, 32},          // T4
+    {"sm_80", 80, 164, 64, 32, 108, 19.5, 2039, 312, 2},      // A100
+    {"sm_86", 86, 100, 48, 16, 82, 35.6, 936, 71, 64},        // RTX 3090
+    {"sm_87", 87, 164, 48, 16, 16, 5.3, 205, 43, 64},         // AGX Orin
+    {"sm_89", 89, 100, 48, 24, 128, 82.6, 1008, 165, 64},     // RTX 4090
+    {"sm_90", 90, 228, 64, 32, 132, 66.9, 3350, 989, 2},      // H100 SXM
+    {"sm_100", 100, 228, 64, 32, 148, 75.0, 7700, 2250, 2},   // B200
+    {"sm_120", 120, 100, 48, 24, 170, 104.8, 1792, 209, 64},  // RTX 5090
 };
 
 std::string_view ptx_name(DType type) { return type == i8 ? "s8" : type == f32 ? "tf32" : name_of(type); }
@@ -74,6 +75,12 @@ std::vector<MatrixInstruction> matrix_instructions(int capability) {
   return table;
 }
 
+CostTable costs() {
+  return {.contraction = {.most_sums = 128, .covers_rows_with_any_count = true},
+          .matrix_product = {.is_worthwhile = true},
+          .pins_stored_registers = true};
+}
+
 }  // namespace
 
 std::optional<Machine> find_machine(std::string_view name) {
@@ -82,8 +89,10 @@ std::optional<Machine> find_machine(std::string_view name) {
   const bool since_ampere = row->capability >= 80;
   Machine machine{.name = std::string(name), .vendor = Vendor::nvidia};
   machine.has_async_copy = since_ampere;
-  machine.has_matrix_load = row->capability >= 75;
-  machine.has_tensor_copy = row->capability == 90;
+  machine.has_ldmatrix = row->capability >= 75;
+  machine.has_tma = row->capability == 90;
+  machine.honours_schedule_fences = machine.spare_shared_is_cache = true;
+  machine.costs = costs();
   machine.matrix_instructions = matrix_instructions(row->capability);
   machine.processors = row->processors;
   machine.waves_per_scheduler = row->warps / machine.schedulers;
@@ -94,6 +103,7 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine.max_shared_bytes = machine.shared_per_processor - machine.shared_reserved_per_block;
   machine.bank_model = consecutive_bank_model(machine.wave_size, 32);
   machine.flops = row->teraflops * 1e12;
+  machine.f64_flops = machine.flops / row->f32_per_f64;
   machine.matrix_flops = row->matrix_teraflops * 1e12;
   machine.bytes_per_second = row->gigabytes_per_second * 1e9;
   return machine;

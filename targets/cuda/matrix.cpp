@@ -67,29 +67,29 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
                   totals, {descriptor(statement.a[0], a[0]), descriptor(statement.b[0], b[0])});
   }
 
-  Values sync(const ir::MatrixSync& statement, const Values& registers) override {
-    using enum ir::MatrixSync::Step;
-    return update(statement.step == open ? "wgmma.fence.sync.aligned;"
-                  : statement.step == close
+  Values sync(const ir::WgmmaSync& statement, const Values& registers) override {
+    using enum ir::WgmmaSync::Step;
+    return update(statement.step == fence ? "wgmma.fence.sync.aligned;"
+                  : statement.step == commit
                       ? "wgmma.commit_group.sync.aligned;"
                       : fmt::format("wgmma.wait_group.sync.aligned {};", statement.pending),
                   registers, {});
   }
 
-  Values load(const ir::MatrixLoad& statement, Value* row) override {
+  Values load(const ir::Ldmatrix& statement, Value* row) override {
     const size_t count = statement.registers.size();
     return call(fmt::format("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {{{}}}, [${}];", count,
                             statement.transposed ? ".trans" : "", operand_list(0, count), count),
                 std::vector<llvm::Type*>(count, builder_.getInt32Ty()), {address(row)});
   }
 
-  void signal(const ir::Signal& statement, Value* place, Value* value) override {
-    using enum ir::Signal::Action;
+  void mbarrier(const ir::Mbarrier& statement, Value* place, Value* value) override {
+    using enum ir::Mbarrier::Action;
     if (statement.action == init && statement.whole_cluster)
       value = builder_.CreateMul(value, builder_.getInt32(cluster_blocks));
     const Values operands = {address(place), value};
     if (statement.action == init) {
-      // The thread that sets the signals up also warms the engine's cache, while the block starts.
+      // The thread that sets the mbarriers up also warms the engine's cache, while the block starts.
       for (; prefetched_ < maps_.size(); ++prefetched_) run("prefetch.tensormap [$0];", {maps_[prefetched_]});
       run("mbarrier.init.shared::cta.b64 [$0], $1;", operands);
     } else if (statement.action == wait) {
@@ -110,7 +110,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
     }
   }
 
-  void copy(const ir::TensorCopy& statement, size_t map, Value* tile, Value* signal,
+  void copy(const ir::TmaCopy& statement, size_t map, Value* tile, Value* mbarrier,
             const Values& origin) override {
     const size_t rank = origin.size();
     Values operands = {address(tile), maps_[map]};
@@ -120,7 +120,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
       return run(fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group {}, [$0];", rank, box),
                  operands);
     }
-    operands.push_back(address(signal));
+    operands.push_back(address(mbarrier));
     const std::string load =
         fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes", rank);
     const std::string places = fmt::format("[$0], {}, [${}]", box, 2 + rank);
@@ -134,14 +134,14 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
 
   void wait_for_stores() override { run("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"); }
 
-  void limit_registers(const ir::RegisterLimit& statement) override {
+  void limit_registers(const ir::SetMaxRegisters& statement) override {
     kernel_.addFnAttr("nvvm.maxnreg", std::to_string(statement.at_launch));
     run(fmt::format("setmaxnreg.{}.sync.aligned.u32 {};",
                     statement.count > statement.at_launch ? "inc" : "dec", statement.count));
   }
 
   bool barrier(const ir::Barrier& statement) override {
-    // The matrix unit and the copy engine see a thread's writes to shared memory only after this.
+    // The matrix unit and TMA see a thread's writes to shared memory only after this.
     if (is_asynchronous_) run("fence.proxy.async.shared::cta;");
     if (statement.whole_cluster) {
       run("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
@@ -164,12 +164,12 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
   /// In units of 16 bytes: the start, the step to the next panel, and the step to the next 8 rows. Then the
   /// width of the swizzle.
   Value* descriptor(const ir::Expr& start, Value* pointer) {
-    const ir::Panels panels = ir::panels_of(start->buffer);
-    const uint64_t swizzle = panels.row_bytes == 128 ? 1 : panels.row_bytes == 64 ? 2 : 3;
+    const ir::TmaSwizzle layout = ir::tma_swizzle_of(start->buffer);
+    const uint64_t swizzle = layout.row_bytes == 128 ? 1 : layout.row_bytes == 64 ? 2 : 3;
     Value* low = builder_.CreateLShr(builder_.CreateAnd(address(pointer), 0x3ffff), 4);
     return builder_.CreateOr(
         builder_.CreateZExt(low, builder_.getInt64Ty()),
-        uint64_t(panels.bytes / 16) << 16 | uint64_t(8 * panels.row_bytes / 16) << 32 | swizzle << 62);
+        uint64_t(layout.bytes / 16) << 16 | uint64_t(8 * layout.row_bytes / 16) << 32 | swizzle << 62);
   }
 
   /// The first `tied` inputs are in the registers of the results.
@@ -216,7 +216,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
 
 }  // namespace
 
-bool uses_warpgroups(const ir::Launch& launch) { return ir::contains<ir::MatrixSync>(launch.body); }
+bool uses_warpgroups(const ir::Launch& launch) { return ir::contains<ir::WgmmaSync>(launch.body); }
 
 std::unique_ptr<codegen::LlvmMatrixUnit> make_matrix_unit(codegen::Builder& builder,
                                                           const ir::Launch& launch) {

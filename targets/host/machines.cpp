@@ -13,7 +13,9 @@ std::optional<Machine> find_machine(std::string_view name) {
   Machine machine = *cuda::find_machine("sm_90");
   machine.name = "host";
   machine.vendor = Vendor::other;
-  machine.has_async_copy = machine.has_matrix_load = machine.has_tensor_copy = false;
+  machine.costs = {};
+  machine.honours_schedule_fences = machine.spare_shared_is_cache = false;
+  machine.has_async_copy = machine.has_ldmatrix = machine.has_tma = false;
   std::erase_if(machine.matrix_instructions,
                 [](const MatrixInstruction& instruction) { return instruction.scope != ir::Scope::wave; });
   return machine;

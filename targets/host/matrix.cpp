@@ -12,7 +12,7 @@ namespace {
 using codegen::Values;
 using llvm::Value;
 
-ir::Stmt as_loop(const ir::TensorCopy& copy) {
+ir::Stmt as_loop(const ir::TmaCopy& copy) {
   const ir::Expr number = ir::loop_variable("element", elements_of(copy));
   const auto [in_tile, in_tensor, exists] = element_of(copy, number);
   const ir::Buffer &tile = copy.tile->buffer, &tensor = copy.tensor->buffer;
@@ -37,8 +37,8 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
     return sums;
   }
 
-  void signal(const ir::Signal& statement, Value* place, Value* value) override {
-    call(offsetof(Units, signal), {builder_.getInt32(static_cast<int>(statement.action)), place, value});
+  void mbarrier(const ir::Mbarrier& statement, Value* place, Value* value) override {
+    call(offsetof(Units, mbarrier), {builder_.getInt32(static_cast<int>(statement.action)), place, value});
   }
 
   bool barrier(const ir::Barrier& statement) override {
@@ -60,11 +60,11 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
 
   Value* describe(const ir::MatrixMultiply& statement) {
     const ir::MatrixShape& shape = *statement.instruction;
-    const auto panels = [&](const ir::Expr& start) {
-      return shape.scope == ir::Scope::wave ? ir::Panels{} : ir::panels_of(start->buffer);
+    const auto swizzle = [&](const ir::Expr& start) {
+      return shape.scope == ir::Scope::wave ? ir::TmaSwizzle{} : ir::tma_swizzle_of(start->buffer);
     };
-    const Multiply multiply = {{{{panels(statement.a[0]), shape.a, shape.m, statement.a_transposed},
-                                 {panels(statement.b[0]), shape.b, shape.n, statement.b_transposed}}},
+    const Multiply multiply = {{{{swizzle(statement.a[0]), shape.a, shape.m, statement.a_transposed},
+                                 {swizzle(statement.b[0]), shape.b, shape.n, statement.b_transposed}}},
                                shape.c,
                                shape.k,
                                static_cast<int32_t>(shape.operand)};
@@ -98,8 +98,8 @@ ir::Program without_special_copies(ir::Program program) {
   for (ir::Launch& launch : program.launches) {
     launch.body = ir::rewrite_stmts(launch.body, [&](const ir::Stmt& s) {
       return ir::match(
-          s, [&](const ir::MatrixLoad& transfer) { return as_shuffles(transfer, launch.thread_ids[0]); },
-          [](const ir::TensorCopy& copy) { return as_loop(copy); }, [&](const auto&) { return s; });
+          s, [&](const ir::Ldmatrix& transfer) { return as_shuffles(transfer, launch.thread_ids[0]); },
+          [](const ir::TmaCopy& copy) { return as_loop(copy); }, [&](const auto&) { return s; });
     });
   }
   return program;

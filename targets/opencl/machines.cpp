@@ -50,8 +50,8 @@ std::optional<Machine> find_machine(std::string_view name) {
   if (name == "nvidia") machine = cuda::find_machine("sm_90");
   if (!machine) return machine;
   machine->name = name;
-  machine->has_shuffles = machine->has_async_copy = machine->has_matrix_load = machine->has_tensor_copy =
-      false;
+  machine->has_shuffles = machine->has_async_copy = machine->has_ldmatrix = machine->has_tma = false;
+  machine->honours_schedule_fences = false;
   machine->matrix_instructions.clear();
   if (machine->vendor == Vendor::nvidia) {
     machine->max_shared_bytes = 49152;  // OpenCL cannot opt in to more

@@ -18,19 +18,20 @@ struct Architecture {
   WideReads wide_reads;
   int processors;
   double teraflops, gigabytes_per_second, matrix_teraflops;
+  int f32_per_f64;  // the ratio of their rates
 };
 
 using enum WideReads;
 constexpr Architecture architectures[] = {
-    {"gfx900", 64, 10, 256, 4, 64, 512, 64, paired_quads, 64, 13.4, 484, 0},          // Vega 64
-    {"gfx906", 64, 10, 256, 4, 64, 512, 64, paired_quads, 64, 14.7, 1024, 0},         // MI60
-    {"gfx908", 64, 10, 256, 4, 64, 512, 64, paired_quads, 120, 23.1, 1229, 185},      // MI100
-    {"gfx90a", 64, 8, 512, 8, 64, 512, 128, paired_quads, 104, 45.3, 1638, 181},      // MI210
-    {"gfx942", 64, 8, 512, 8, 64, 512, 128, paired_quads, 304, 163.4, 5300, 1307},    // MI300X
-    {"gfx950", 64, 8, 512, 8, 160, 1280, 128, sixteens, 256, 157.3, 8000, 2517},      // MI355X
-    {"gfx1030", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 40, 23.0, 512, 0},    // RX 6900 XT
-    {"gfx1100", 32, 16, 1536, 24, 128, 1024, 128, paired_quads, 48, 61.4, 960, 123},  // RX 7900 XTX
-    {"gfx1201", 32, 16, 1536, 24, 128, 1024, 128, consecutive, 32, 48.7, 640, 195},   // RX 9070 XT
+    {"gfx900", 64, 10, 256, 4, 64, 512, 64, paired_quads, 64, 13.4, 484, 0, 16},          // Vega 64
+    {"gfx906", 64, 10, 256, 4, 64, 512, 64, paired_quads, 64, 14.7, 1024, 0, 2},          // MI60
+    {"gfx908", 64, 10, 256, 4, 64, 512, 64, paired_quads, 120, 23.1, 1229, 185, 2},       // MI100
+    {"gfx90a", 64, 8, 512, 8, 64, 512, 128, paired_quads, 104, 45.3, 1638, 181, 2},       // MI210
+    {"gfx942", 64, 8, 512, 8, 64, 512, 128, paired_quads, 304, 163.4, 5300, 1307, 2},     // MI300X
+    {"gfx950", 64, 8, 512, 8, 160, 1280, 128, sixteens, 256, 157.3, 8000, 2517, 2},       // MI355X
+    {"gfx1030", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 40, 23.0, 512, 0, 16},    // RX 6900 XT
+    {"gfx1100", 32, 16, 1536, 24, 128, 1024, 128, paired_quads, 48, 61.4, 960, 123, 64},  // RX 7900 XTX
+    {"gfx1201", 32, 16, 1536, 24, 128, 1024, 128, consecutive, 32, 48.7, 640, 195, 64},   // RX 9070 XT
 };
 
 /// Each phase is given by the first lanes of its quads, and repeats every 32 lanes.
@@ -99,6 +100,14 @@ std::vector<MatrixInstruction> matrix_instructions(std::string_view name) {
   return table;
 }
 
+/// From compiled code and the bank model; none of it has been timed.
+CostTable costs(bool is_rdna) {
+  return {.contraction = {.most_sums = 64},
+          // WMMA's fragments are larger than MFMA's.
+          .matrix_product = {.is_worthwhile = true, .most_split_sums = is_rdna ? 32 * 32 : 64 * 32},
+          .shuns_bank_conflicts = true};
+}
+
 }  // namespace
 
 std::optional<Machine> find_machine(std::string_view name) {
@@ -107,6 +116,8 @@ std::optional<Machine> find_machine(std::string_view name) {
   const bool is_rdna = row->wave_size == 32;
   Machine machine{.name = std::string(name), .vendor = Vendor::amd, .wave_size = row->wave_size};
   machine.wants_schedule_fences = true;
+  machine.lone_waves_count_as_blocks = false;
+  machine.costs = costs(is_rdna);
   machine.max_block = {1024, 1024, 1024};
   machine.max_grid[0] = (int64_t{1} << 32) / machine.max_threads - 1;  // a dispatch counts threads in 32 bits
   machine.max_registers = is_rdna ? 256 : row->registers_per_simd;
@@ -122,6 +133,7 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine.sector_bytes = 64;
   machine.line_bytes = row->line_bytes;
   machine.flops = row->teraflops * 1e12;
+  machine.f64_flops = machine.flops / row->f32_per_f64;
   machine.matrix_flops = row->matrix_teraflops * 1e12;
   machine.bytes_per_second = row->gigabytes_per_second * 1e9;
   machine.matrix_instructions = matrix_instructions(name);

@@ -53,10 +53,15 @@ ArrayView view(void* data, DType dtype, const Extents& shape, Device device = {}
 template <class Element>
   requires std::is_arithmetic_v<Element> && (sizeof(Element) <= 8)
 constexpr DType dtype_of() {
-  if (std::is_same_v<Element, bool>) return bool_;
-  if (std::is_floating_point_v<Element>) return sizeof(Element) == 4 ? f32 : f64;
-  const int width = sizeof(Element) == 8 ? 3 : static_cast<int>(sizeof(Element)) / 2;
-  return static_cast<DType>(static_cast<int>(std::is_signed_v<Element> ? i8 : u8) + width);
+  using enum ir::TypeKind;
+  const ir::TypeKind kind = std::is_same_v<Element, bool>       ? boolean
+                            : std::is_floating_point_v<Element> ? arithmetic_float
+                            : std::is_signed_v<Element>         ? signed_integer
+                                                                : unsigned_integer;
+  for (const DType type : ir::tensor_types) {
+    if (ir::info_of(type).kind == kind && size_of(type) == sizeof(Element)) return type;
+  }
+  return bool_;
 }
 
 /// A std::vector, std::array or std::span of numbers.

@@ -28,7 +28,7 @@ int type_code(DType dtype) {
 }
 
 DType dtype_from(int code, int bits, int lanes) {
-  for (const DType dtype : {f32, f16, bf16, f64, i32, i64, i8, i16, u8, u16, u32, u64, bool_}) {
+  for (const DType dtype : ir::tensor_types) {
     if (lanes == 1 && type_code(dtype) == code && size_of(dtype) * 8 == bits) return dtype;
   }
   throw CallError(fmt::format("unsupported dtype (DLPack code {}, {} bits, {} lanes)", code, bits, lanes));

@@ -16,7 +16,7 @@ using Grid = std::array<int64_t, 3>;
 /// How much released workspace a device keeps for later calls.
 inline constexpr uint64_t kept_workspace_bytes = uint64_t{1} << 30;
 
-/// A box of a tensor as the copy engine sees it: the fastest dimension first, and strides in bytes.
+/// A box of a tensor as TMA sees it: the fastest dimension first, and strides in bytes.
 struct TensorView {
   static constexpr size_t most_dimensions = 5;
   void* data = nullptr;

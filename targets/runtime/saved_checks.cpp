@@ -25,7 +25,8 @@ bool is_consistent(const Contract& contract) {
   for (size_t n = 0; n < count; ++n) {
     const ArgumentInfo& argument = contract.arguments[n];
     const int highest_rank = argument.role == Role::scalar ? 0 : ir::limits::rank;
-    if (argument.role > Role::scalar || argument.dtype > bool_ || argument.rank > highest_rank) return false;
+    if (argument.role > Role::scalar || !is_tensor_type(argument.dtype) || argument.rank > highest_rank)
+      return false;
     if (argument.rank != std::ssize(argument.extents)) return false;
     if (argument.in_place_of != -1 && !is_index(argument.in_place_of, count)) return false;
     if (argument.rank != std::ssize(contract.shapes[n]) || !all_valid(contract.shapes[n], sizes))

@@ -35,7 +35,7 @@ struct Launch {
     Formula index;
     int bytes = 8;
   };
-  /// Describes a tensor to the copy engine. It is passed after the parameters.
+  /// Describes a tensor to TMA. It is passed after the parameters.
   struct TensorMap {
     int buffer = 0;  // its place in `buffers`
     int element_bytes = 0;

@@ -1,7 +1,7 @@
 #include "targets/tune/tolerance.h"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 
 #include "ir/visit.h"
 
@@ -13,8 +13,8 @@ constexpr double tf32_tolerance = 0x1p-8;
 
 /// A few roundings of the narrow types, and of the others what a long sum in another order may come to.
 double rounding_of(DType type) {
-  constexpr std::array by_type = {0x1p-9, 0x1p-6, 0x1p-12, 0x1p-36};  // f16, bf16, f32, f64
-  return is_float(type) ? by_type[static_cast<size_t>(type)] : 0;
+  if (is_storage_float(type)) return std::ldexp(4.0, -ir::info_of(type).significand_bits);
+  return type == f32 ? 0x1p-12 : type == f64 ? 0x1p-36 : 0;
 }
 
 /// Whether a last bit in an operand of `e` can change it by a step.

@@ -42,7 +42,7 @@ class Expansion {
         mma_(choice_.mma),
         shape_(*choice_.instruction),
         whole_(mma.accumulator->buffer),
-        loads_matrices_(machine.has_matrix_load),
+        loads_matrices_(machine.has_ldmatrix),
         thread_(nest.thread_ids[0]),
         read_in_place_(read_in_place) {
     const Expr& wave = nest.thread_ids[1];
@@ -97,7 +97,7 @@ class Expansion {
     int64_t count;
   };
 
-  [[nodiscard]] bool suits_matrix_load(const std::optional<TileWindow>& window, const Side& side) const {
+  [[nodiscard]] bool suits_ldmatrix(const std::optional<TileWindow>& window, const Side& side) const {
     if (!loads_matrices_ || !window || (window->transposed && size_of(shape_.operand) != 2)) return false;
     const int64_t chunk = widest_lanes(shape_.operand);
     const bool is_padded = side.first->range.high + side.count * side.length > side.var->range.high + 1 ||
@@ -119,9 +119,9 @@ class Expansion {
       const Exprs place = substitute(
           operand->indices(), {{side.var, side.first + slot / side.fragment.slots() * side.length + row},
                                {mma_.k, step_ * shape_.k + k}});
-      loads.push_back(make(MatrixLoad{{words.begin() + first, words.begin() + first + count},
-                                      load(window.tile, place, boolean(true), 4 * lanes),
-                                      window.transposed}));
+      loads.push_back(make(Ldmatrix{{words.begin() + first, words.begin() + first + count},
+                                    load(window.tile, place, boolean(true), 4 * lanes),
+                                    window.transposed}));
     }
     return block(loads);
   }
@@ -150,8 +150,8 @@ class Expansion {
         fragments =
             registers(tensor + "_fragments", tensor, shape_.operand, side.count * side.fragment.slots());
         const std::optional<TileWindow> window = window_in_tile(operand, side.var, mma_.k);
-        code.push_back(suits_matrix_load(window, side) ? load_matrices(fragments, operand, *window, side)
-                                                       : gather(fragments, operand, side));
+        code.push_back(suits_ldmatrix(window, side) ? load_matrices(fragments, operand, *window, side)
+                                                    : gather(fragments, operand, side));
       }
       words.push_back(words_of(fragments, position * side.fragment.slots(), side.fragment.slots()));
     }
@@ -199,7 +199,7 @@ class Expansion {
     const Buffer& target = partial ? partial : totals_;
     const Expr first = box_start(mma_.accumulator->indices());
     const Exprs sums = words_of(target, (partial ? Expr(0) : first) + place_in_box(), shape_.c.slots());
-    Stmts code = {make(MatrixSync{MatrixSync::Step::open, 0, all_words_of(target)})};
+    Stmts code = {make(WgmmaSync{WgmmaSync::Step::fence, 0, all_words_of(target)})};
     for (size_t n = 0; n < mma_.a.size(); ++n) {
       const auto [a, a_transposed] = in_place(mma_.a[n], mma_.m, row_ * shape_.m);
       const auto [b, b_transposed] = in_place(mma_.b[n], mma_.n, column_ * shape_.n);
@@ -207,8 +207,8 @@ class Expansion {
           {step_, row_, column_},
           make(MatrixMultiply{choice_.instruction, sums, {a}, {b}, a_transposed, b_transposed})));
     }
-    code.push_back(make(MatrixSync{MatrixSync::Step::close}));
-    code.push_back(make(MatrixSync{MatrixSync::Step::wait, 0, all_words_of(target)}));
+    code.push_back(make(WgmmaSync{WgmmaSync::Step::commit}));
+    code.push_back(make(WgmmaSync{WgmmaSync::Step::wait, 0, all_words_of(target)}));
     return partial ? through(partial, block(code), first) : block(code);
   }
 
@@ -233,7 +233,7 @@ Stmt expand_matrix_statements(const Nest& nest, const Machine& machine) {
     Expansion expansion(*as<Mma>(original), nest, machine, read_in_place);
     body = rewrite_stmts(body, [&](const Stmt& s) { return expansion.expand(s); });
   });
-  for (const Buffer& tile : read_in_place) body = replace_tile(body, tile, in_panels(tile));
+  for (const Buffer& tile : read_in_place) body = replace_tile(body, tile, with_tma_swizzle(tile));
   return body;
 }
 

@@ -223,7 +223,8 @@ Storage best_storage(const Buffer& tile, const std::vector<Pattern>& patterns, c
   if (tile->shape.empty() || kind == LayoutChoice::Kind::plain) return storage_for(tile, tile->layout);
   if (kind == LayoutChoice::Kind::padded) return storage_for(tile, Layout::dense(tile->shape, elements));
   if (kind == LayoutChoice::Kind::swizzled) return storage_for(tile, swizzled_layout(tile, elements));
-  if (kind == LayoutChoice::Kind::panels) return storage_for(tile, Layout::panels(tile->shape, tile->dtype));
+  if (kind == LayoutChoice::Kind::tma_swizzled)
+    return storage_for(tile, Layout::tma_swizzled(tile->shape, tile->dtype));
 
   Storage best = storage_for(tile, tile->layout);
   const int64_t room = bytes_of(best.flat) + spare_bytes;
@@ -268,11 +269,11 @@ Storage without_conflicts(const Buffer& tile, Storage usual, const std::vector<P
   return usual;
 }
 
-/// Tiles whose layout is left open, and whose rows a MatrixLoad reads in chunks of 16 bytes.
+/// Tiles whose layout is left open, and whose rows a Ldmatrix reads in chunks of 16 bytes.
 std::unordered_set<Buffer> loaded_as_matrices(const Stmt& body) {
   std::unordered_set<Buffer> tiles;
   for_each_stmt(body, [&](const Stmt& s) {
-    const auto* transfer = as<MatrixLoad>(s);
+    const auto* transfer = as<Ldmatrix>(s);
     if (transfer != nullptr && transfer->row->buffer->wanted.kind == LayoutChoice::Kind::automatic)
       tiles.insert(transfer->row->buffer);
   });
@@ -294,8 +295,7 @@ StorageMap choose_layouts(const Launch& launch, const Machine& machine) {
       storage[tile] = storage_for(tile, swizzled_layout(tile, widest_lanes(tile->dtype)));
     } else {
       storage[tile] = best_storage(tile, patterns.of(tile), model, spare_bytes);
-      // Elsewhere the cheapest layout is kept, which may trade a rare conflict for wider loads.
-      if (machine.vendor == Vendor::amd)
+      if (machine.costs.shuns_bank_conflicts)
         storage[tile] = without_conflicts(tile, storage[tile], patterns.of(tile), model, spare_bytes);
     }
     spare_bytes -= bytes_of(storage[tile].flat) - round_up(bytes_of(tile), widest_access_bytes);

@@ -59,7 +59,7 @@ struct Fill {
     return around(make(Store{store.buffer, store.indices, value, store.predicate}));
   }
 
-  /// Whether the copy engine can carry it. Four bytes at a time pays only where it buys a deeper pipeline.
+  /// Whether TMA can carry it. Four bytes at a time pays only where it buys a deeper pipeline.
   [[nodiscard]] bool suits_async_copy(int buffers) const {
     if (store.value->op != Op::Load || store.value->buffer->space != Space::global || loops.empty())
       return false;
@@ -201,7 +201,7 @@ class Pipeliner {
     // A later compiler sinks loads toward their use, which exposes their latency. In PTX a fence holds them
     // at the top of the body. Elsewhere they start at the end of the trip before, behind the loop's back
     // edge.
-    const bool is_fenced = machine_.vendor == Vendor::nvidia && machine_.has_shuffles;
+    const bool is_fenced = machine_.honours_schedule_fences;
 
     Stmts prologue = parts.warm_up;
     for (int trip = 0; trip < ahead; ++trip)

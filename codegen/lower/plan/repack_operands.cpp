@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "codegen/analysis/vector_access.h"
-#include "codegen/lower/pipeline/tensor_copies.h"
+#include "codegen/lower/pipeline/tma_copies.h"
 #include "codegen/lower/plan/added_stages.h"
 #include "ir/nest/choose_instruction.h"
 #include "ir/nest/contraction.h"
@@ -25,7 +25,7 @@ constexpr double least_reuse = 256;
 /// The dimensions of a tensor as its copy has them; empty for the same order.
 using Order = std::vector<int>;
 
-/// For a copy of `tensor`, with each row starting on a boundary that suits the copy engine.
+/// For a copy of `tensor`, with each row starting on a boundary that suits TMA.
 Buffer aligned_like(const Buffer& tensor, const std::string& suffix, DType type, const Order& order = {}) {
   const Exprs shape = arranged(tensor->shape, order);
   Exprs padded = shape;
@@ -153,7 +153,7 @@ class Repacking {
   /// A factor for each distinct tensor that the product reads.
   [[nodiscard]] Exprs whole_factors(const Stage& stage, const Expr& term) const {
     for (const Expr& factor : term->args) {
-      const Stage* producer = factor->op == Op::Load ? PlanIndex(plan_).producer(factor->buffer) : nullptr;
+      const Stage* producer = factor->op == Op::Load ? producer_of(plan_, factor->buffer) : nullptr;
       if (factor->op == Op::Load && (producer == nullptr || !producer->attachment)) continue;
       throw Refusal(
           fmt::format("precision=\"{}\" converts the factors of {} in a launch of their own, so {} must be a "
@@ -204,9 +204,9 @@ class Repacking {
     stage.is_split = true;
   }
 
-  /// The caches that keep the copy engine from feeding the stage, if copies of their tensors would let it.
+  /// The caches that keep TMA from feeding the stage, if copies of their tensors would let it.
   [[nodiscard]] std::vector<Cache> misaligned_operands(const Stage& stage) const {
-    if (!machine_.has_tensor_copy) return {};
+    if (!machine_.has_tma) return {};
     const PlanIndex index(plan_);
     std::vector<Cache> caches;
     for (const Cache& cache : plan_.caches) {
@@ -215,7 +215,7 @@ class Repacking {
         continue;
       const Buffer& tensor = cache.source;
       const Stage* producer = index.producer(tensor);
-      if (!has_warpgroup_instruction(stage, tensor->dtype) || !suits_copy_engine(tensor->shape) ||
+      if (!has_warpgroup_instruction(stage, tensor->dtype) || !suits_tma(tensor->shape) ||
           index.evaluated_by(cache) != nullptr || (producer != nullptr && producer->attachment))
         return {};
       const bool is_aligned = std::ranges::is_sorted(cache.order) &&

@@ -8,7 +8,7 @@ namespace lanewise::codegen {
 using namespace ir;
 
 Stmt free_accumulators(const Stmt& body, const Machine& machine) {
-  if (machine.vendor != Vendor::nvidia) return body;
+  if (!machine.costs.pins_stored_registers) return body;
   // Tiles of sums that start from zero, to which adding zero makes no difference.
   constexpr int64_t fewest_sums = 16;
   std::unordered_map<Buffer, bool> is_sum;

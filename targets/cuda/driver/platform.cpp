@@ -93,7 +93,7 @@ class Cuda : public GpuPlatform {
     check(encode_tensor_(&encoded, type, view.rank, view.data, view.shape.data(), &view.strides[1],
                          view.box.data(), every_element.data(), not_interleaved, swizzle, fetch_128_bytes,
                          fill_zeros),
-          "describe a tensor to the copy engine");
+          "describe a tensor to TMA");
   }
 
   [[nodiscard]] std::string error_name(int status) const override {

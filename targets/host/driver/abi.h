@@ -14,7 +14,7 @@ struct Thread;
 /// An ir::MatrixMultiply.
 struct Multiply {
   struct Factor {
-    ir::Panels panels;  // empty if it is in registers
+    ir::TmaSwizzle swizzle;  // empty if it is in registers
     ir::Fragment fragment;
     int32_t rows, transposed;
   };
@@ -27,7 +27,7 @@ static_assert(std::has_unique_object_representations_v<Multiply>, "kernels hold 
 /// What stands in for matrix units, and for the barriers that go with them.
 struct Units {
   void (*multiply)(Thread*, const Multiply*, void* totals, const void* a, const void* b);
-  void (*signal)(Thread*, int32_t action, void* place, int32_t value);
+  void (*mbarrier)(Thread*, int32_t action, void* place, int32_t value);
   void (*barrier)(Thread*, int32_t threads);
 };
 

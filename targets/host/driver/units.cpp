@@ -27,11 +27,11 @@ double read(DType type, const void* base, int64_t byte) {
 }
 
 std::vector<double> factor_of(const Thread& thread, const Multiply& multiply, size_t which) {
-  const auto& [panels, fragment, rows, transposed] = multiply.factors[which];
+  const auto& [swizzle, fragment, rows, transposed] = multiply.factors[which];
   const auto type = static_cast<DType>(multiply.type);
   const int64_t size = size_of(type);
   std::vector<double> matrix(static_cast<size_t>(rows) * multiply.depth);
-  if (panels.bytes == 0) {
+  if (swizzle.bytes == 0) {
     for (int lane = 0; lane < lanes_offered; ++lane) {
       for (int slot = 0; slot < fragment.slots(); ++slot) {
         const auto [row, k] = fragment.element(lane, slot);
@@ -46,7 +46,7 @@ std::vector<double> factor_of(const Thread& thread, const Multiply& multiply, si
     const int row = n / multiply.depth, k = n % multiply.depth;
     matrix[n] =
         read(type, thread.shared,
-             transposed != 0 ? panels.locate(start, k, row * size) : panels.locate(start, row, k * size));
+             transposed != 0 ? swizzle.locate(start, k, row * size) : swizzle.locate(start, row, k * size));
   }
   return matrix;
 }
@@ -59,7 +59,7 @@ void multiply(Thread* thread, const Multiply* description, void* totals, const v
   if (thread->thread_id[0] == 0) {
     const std::vector<double> left = factor_of(*thread, *description, 0),
                               right = factor_of(*thread, *description, 1);
-    const int first = description->factors[0].panels.bytes == 0 ? 0 : thread->thread_id[1] * lanes_offered,
+    const int first = description->factors[0].swizzle.bytes == 0 ? 0 : thread->thread_id[1] * lanes_offered,
               depth = description->depth;
     for (int lane = 0; lane < lanes_offered; ++lane) {
       for (int slot = 0; slot < description->totals.slots(); ++slot) {
@@ -77,14 +77,14 @@ void multiply(Thread* thread, const Multiply* description, void* totals, const v
   }
 }
 
-struct SignalState {
+struct MbarrierState {
   int16_t count, missing;
   int32_t phase;
 };
 
 /// A copy ends before its thread pauses, so there are no bytes to count.
-void signal(Thread* thread, int32_t action, void* place, int32_t value) {
-  auto& state = *static_cast<SignalState*>(place);
+void mbarrier(Thread* thread, int32_t action, void* place, int32_t value) {
+  auto& state = *static_cast<MbarrierState*>(place);
   switch (static_cast<ir::MbarrierAction>(action)) {
     case ir::MbarrierAction::init:
       state = {static_cast<int16_t>(value), static_cast<int16_t>(value), 0};
@@ -113,6 +113,6 @@ void barrier(Thread* thread, int32_t threads) {
 
 }  // namespace
 
-const Units fiber_units = {multiply, signal, barrier};
+const Units fiber_units = {multiply, mbarrier, barrier};
 
 }  // namespace lanewise::targets::host

@@ -1,4 +1,4 @@
-// tensorize where a warpgroup has instructions of its own, and the copy engine feeds them.
+// tensorize where a warpgroup has instructions of its own, and TMA feeds them.
 #include <fmt/format.h>
 
 #include "codegen/lower/lower.h"
@@ -175,25 +175,26 @@ TEST(MatrixWarpgroups, TheInterpreterFindsEachMissingWait) {
   const auto without = [](const std::function<bool(const Stmt&)>& is_dropped) {
     return [=](const Stmt& s) { return is_dropped(s) ? block({}) : s; };
   };
-  const auto is_signal = [](const Stmt& s, Signal::Action action, bool of_free_slot) {
-    const auto* signal = as<Signal>(s);
-    return signal != nullptr && signal->action == action &&
-           (signal->place->args[0]->range.low >= 2) == of_free_slot;
+  const auto is_mbarrier = [](const Stmt& s, Mbarrier::Action action, bool of_free_slot) {
+    const auto* mbarrier = as<Mbarrier>(s);
+    return mbarrier != nullptr && mbarrier->action == action &&
+           (mbarrier->place->args[0]->range.low >= 2) == of_free_slot;
   };
-  found("deadlock", without([&](const Stmt& s) { return is_signal(s, Signal::Action::wait, true); }));
-  found("deadlock", without([&](const Stmt& s) { return is_signal(s, Signal::Action::arrive, true); }));
-  found("in kernel0_C", without([&](const Stmt& s) { return is_signal(s, Signal::Action::wait, false); }));
-  found("never written", without([](const Stmt& s) { return as<TensorStoreWait>(s) != nullptr; }));
+  found("deadlock", without([&](const Stmt& s) { return is_mbarrier(s, Mbarrier::Action::wait, true); }));
+  found("deadlock", without([&](const Stmt& s) { return is_mbarrier(s, Mbarrier::Action::arrive, true); }));
+  found("in kernel0_C",
+        without([&](const Stmt& s) { return is_mbarrier(s, Mbarrier::Action::wait, false); }));
+  found("never written", without([](const Stmt& s) { return as<TmaStoreWait>(s) != nullptr; }));
   found("race",
         without([](const Stmt& s) { return as<Barrier>(s) != nullptr && as<Barrier>(s)->threads > 0; }));
   found("overwritten", without([](const Stmt& s) {
-          return as<MatrixSync>(s) != nullptr && as<MatrixSync>(s)->step == MatrixSync::Step::wait &&
-                 as<MatrixSync>(s)->pending == 0;
+          return as<WgmmaSync>(s) != nullptr && as<WgmmaSync>(s)->step == WgmmaSync::Step::wait &&
+                 as<WgmmaSync>(s)->pending == 0;
         }));
   // A slot is freed while instructions still read it.
   found("overwritten", [](const Stmt& s) {
-    return as<MatrixSync>(s) != nullptr && as<MatrixSync>(s)->pending == 1
-               ? make(MatrixSync{MatrixSync::Step::wait, 3})
+    return as<WgmmaSync>(s) != nullptr && as<WgmmaSync>(s)->pending == 1
+               ? make(WgmmaSync{WgmmaSync::Step::wait, 3})
                : s;
   });
 }

@@ -9,7 +9,7 @@ namespace {
 
 Runners cluster_runners() {
   Runners runners = {"simulate:cuda:sm_90", "host:sm_90"};
-  if (best_target().starts_with("cuda") && machine_of("cuda").has_tensor_copy) runners.emplace_back("cuda");
+  if (best_target().starts_with("cuda") && machine_of("cuda").has_tma) runners.emplace_back("cuda");
   return runners;
 }
 

@@ -159,7 +159,7 @@ TEST(CacheShared, Refusals) {
   expect_refusal(s, [&] { s.cache_shared(m.A, k, {.order = {0, 0}}); }, {"(0, 0)", "2 dimensions of A"});
   expect_refusal(s, [&] { s.cache_shared(m.A, k, {.layout = padded(-1)}); }, {"padding", "not -1"});
   expect_refusal(s, [&] { s.cache_shared(m.A, k, {.layout = swizzled(3)}); }, {"power of two", "not 3"});
-  expect_refusal(s, [&] { s.cache_shared(m.A, k, {.layout = {SharedLayout::Kind::panels}}); },
+  expect_refusal(s, [&] { s.cache_shared(m.A, k, {.layout = {SharedLayout::Kind::tma_swizzled}}); },
                  {"only tensorize"});
   const auto parts = s.split(k, 4);
   const Tensor copy = s.cache_local(m.A, parts[0]);

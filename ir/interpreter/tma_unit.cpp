@@ -1,4 +1,4 @@
-#include "ir/interpreter/copy_engine.h"
+#include "ir/interpreter/tma_unit.h"
 
 #include <utility>
 
@@ -6,49 +6,50 @@
 
 namespace lanewise::ir::interpreter {
 
-CopyEngine::SignalState& CopyEngine::state_of(const Expr& place, int64_t offset) {
+TmaUnit::MbarrierState& TmaUnit::state_of(const Expr& place, int64_t offset) {
   Memory::check(dispatch_.place_of(place), offset, 1, false);
-  return signals_[{place->buffer.get(), offset}];
+  return mbarriers_[{place->buffer.get(), offset}];
 }
 
-bool CopyEngine::act(const Signal& signal, int64_t offset, int64_t value) {
-  SignalState& state = state_of(signal.place, offset);
-  if (signal.action == Signal::Action::init) state = {.count = value, .missing = value};
-  if (state.count == 0) throw Fault{"a signal is used before it is initialised"};
+bool TmaUnit::act(const Mbarrier& mbarrier, int64_t offset, int64_t value) {
+  MbarrierState& state = state_of(mbarrier.place, offset);
+  if (mbarrier.action == Mbarrier::Action::init) state = {.count = value, .missing = value};
+  if (state.count == 0) throw Fault{"an mbarrier is used before it is initialised"};
   // A phase ends only when somebody looks.
   if (state.missing == 0 && state.bytes == 0 &&
-      (signal.action == Signal::Action::arrive || state.phase == value)) {
+      (mbarrier.action == Mbarrier::Action::arrive || state.phase == value)) {
     for (const Transfer& load : state.loads) Memory::complete_transfer(*load.tile, load.in_tile, load.value);
     state = {.count = state.count, .missing = state.count, .phase = 1 - state.phase};
   }
-  if (signal.action == Signal::Action::wait && state.phase == value) return false;
-  if (signal.action == Signal::Action::arrive) {
-    if (--state.missing < 0) throw Fault{"a signal gets more arrivals than it counts"};
+  if (mbarrier.action == Mbarrier::Action::wait && state.phase == value) return false;
+  if (mbarrier.action == Mbarrier::Action::arrive) {
+    if (--state.missing < 0) throw Fault{"an mbarrier gets more arrivals than it counts"};
     state.bytes += value;
   }
   ++events_;
   return true;
 }
 
-/// The slots are those of operands_of: the tile, the tensor, the origin, the shape, the strides, the signal.
-void CopyEngine::start(const TensorCopy& copy, const Instruction& in, const Value* frame, uint32_t thread) {
+/// The slots are those of operands_of: the tile, the tensor, the origin, the shape, the strides, the
+/// mbarrier.
+void TmaUnit::start(const TmaCopy& copy, const Instruction& in, const Value* frame, uint32_t thread) {
   std::vector<int64_t> operands;
   for (const Slot slot : dispatch_.code.list_of(in))
     operands.push_back(memory_.defined(frame[slot], "an address"));
   const size_t rank = copy.box.size();
   const int64_t *origin = &operands[2], *shape = origin + rank, *strides = shape + rank;
   const int64_t size = copy.tile->type.bytes(), elements = elements_of(copy);
-  const Panels panels = panels_of(copy.tile->buffer);
+  const TmaSwizzle swizzle = tma_swizzle_of(copy.tile->buffer);
   std::vector<Transfer>& transfers =
-      copy.is_store() ? stores_[thread] : state_of(copy.signal, operands.back()).loads;
-  if (!copy.is_store()) state_of(copy.signal, operands.back()).bytes -= elements * size;
+      copy.is_store() ? stores_[thread] : state_of(copy.mbarrier, operands.back()).loads;
+  if (!copy.is_store()) state_of(copy.mbarrier, operands.back()).bytes -= elements * size;
   std::vector<int64_t>& last_copy = last_copy_[copy.tile->buffer.get()];
   last_copy.resize(*as_integer(copy.tile->buffer->shape[0]));
   ++copies_;
   for (int64_t n = 0; n < elements; ++n) {
     Transfer transfer = {&dispatch_.place_of(copy.tile),
                          &dispatch_.place_of(copy.tensor),
-                         panels.swizzled((operands[0] + n) * size) / size,
+                         swizzle.swizzled((operands[0] + n) * size) / size,
                          0,
                          {}};
     bool exists = true;
@@ -73,7 +74,7 @@ void CopyEngine::start(const TensorCopy& copy, const Instruction& in, const Valu
 }
 
 /// The tile must hold the same at the start of a store and at its end.
-void CopyEngine::finish_stores(uint32_t thread) {
+void TmaUnit::finish_stores(uint32_t thread) {
   for (const Transfer& store : std::exchange(stores_[thread], {})) {
     const Value value =
         store.value.poisoned() ? store.value : memory_.read(*store.tile, store.in_tile, thread);
@@ -81,16 +82,16 @@ void CopyEngine::finish_stores(uint32_t thread) {
   }
 }
 
-bool CopyEngine::run(const Instruction& in, const Value* frame, uint32_t thread) {
+bool TmaUnit::run(const Instruction& in, const Value* frame, uint32_t thread) {
   const Stmt& s = dispatch_.code.source_of(in).statement;
-  if (const auto* signal = as<Signal>(s))
-    return act(*signal, memory_.defined(frame[dispatch_.code.list_of(in)[1]], "an address"),
+  if (const auto* mbarrier = as<Mbarrier>(s))
+    return act(*mbarrier, memory_.defined(frame[dispatch_.code.list_of(in)[1]], "an address"),
                memory_.defined(frame[dispatch_.code.list_of(in)[0]], "an address"));
-  as<TensorCopy>(s) != nullptr ? start(*as<TensorCopy>(s), in, frame, thread) : finish_stores(thread);
+  as<TmaCopy>(s) != nullptr ? start(*as<TmaCopy>(s), in, frame, thread) : finish_stores(thread);
   return true;
 }
 
-int64_t CopyEngine::last_copy_to(const Buffer& tile, int64_t element) const {
+int64_t TmaUnit::last_copy_to(const Buffer& tile, int64_t element) const {
   const auto found = last_copy_.find(tile.get());
   return found == last_copy_.end() ? 0 : found->second[element];
 }

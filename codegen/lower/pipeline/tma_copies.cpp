@@ -1,4 +1,4 @@
-#include "codegen/lower/pipeline/tensor_copies.h"
+#include "codegen/lower/pipeline/tma_copies.h"
 
 #include <algorithm>
 
@@ -29,13 +29,13 @@ Exprs strides_of(const Layout& layout) {
 
 }  // namespace
 
-bool suits_copy_engine(const Exprs& shape) {
+bool suits_tma(const Exprs& shape) {
   return shape.size() > 1 && shape.size() <= most_dimensions &&
          std::ranges::all_of(
              shape, [](const Expr& extent) { return extent->range.within(1, highest(i32).integer); });
 }
 
-std::vector<TensorCopy> as_tensor_copies(const Copy& copy, const StorageMap& storage) {
+std::vector<TmaCopy> as_tma_copies(const Copy& copy, const StorageMap& storage) {
   const Store& element = copy.element;
   const Expr& read = element.value;
   if (read->op != Op::Load || !is_true(read->predicate())) return {};
@@ -45,13 +45,13 @@ std::vector<TensorCopy> as_tensor_copies(const Copy& copy, const StorageMap& sto
   const Exprs slots = is_store ? indices_of(read) : element.indices,
               indices = is_store ? element.indices : indices_of(read);
   if (tile->space != shared || slots.size() != indices.size() || !storage.contains(tensor) ||
-      !suits_panels(tile) || !suits_copy_engine(tensor->shape) ||
+      !suits_tma_swizzle(tile) || !suits_tma(tensor->shape) ||
       element.predicate != (is_store ? in_bounds(tensor, indices) : boolean(true)))
     return {};
 
   const auto& [flat, layout] = storage.at(tensor);
   const int64_t chunk = widest_lanes(tensor->dtype), width = panel_width(tile);
-  TensorCopy first = {.tensor = load(flat, {0}), .shape = tensor->shape, .strides = strides_of(layout)};
+  TmaCopy first = {.tensor = load(flat, {0}), .shape = tensor->shape, .strides = strides_of(layout)};
   for (size_t d = 0; d < slots.size(); ++d) {
     const bool is_last = d + 1 == slots.size();
     const Expr &coordinate = copy.coordinates[d], origin = indices[d] - slots[d];
@@ -65,9 +65,9 @@ std::vector<TensorCopy> as_tensor_copies(const Copy& copy, const StorageMap& sto
     if (!is_plain || !is_aligned || first.box[d] > longest_box_side || flat->alignment < widest_access_bytes)
       return {};
   }
-  std::vector<TensorCopy> copies;
+  std::vector<TmaCopy> copies;
   for (int64_t column = 0; column < *as_integer(tile->shape.back()); column += width) {
-    TensorCopy& panel = copies.emplace_back(first);
+    TmaCopy& panel = copies.emplace_back(first);
     Exprs corner(slots.size(), 0);
     corner.back() = column;
     panel.tile = load(tile, corner);
@@ -76,12 +76,12 @@ std::vector<TensorCopy> as_tensor_copies(const Copy& copy, const StorageMap& sto
   return copies;
 }
 
-std::vector<TensorCopy> share_between_blocks(std::vector<TensorCopy> copies) {
+std::vector<TmaCopy> share_between_blocks(std::vector<TmaCopy> copies) {
   const size_t d =
       std::ranges::find_if(copies[0].box, [](int64_t side) { return side > 1; }) - copies[0].box.begin();
   if (copies.size() == 1 && copies[0].box[d] % 16 == 0) {
     const int64_t half = copies[0].box[d] /= 2;
-    TensorCopy& second = copies.emplace_back(TensorCopy(copies[0]));
+    TmaCopy& second = copies.emplace_back(TmaCopy(copies[0]));
     Exprs corner = indices_of(second.tile);
     corner[d] = half;
     second.tile = load(second.tile->buffer, corner);

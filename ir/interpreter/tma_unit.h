@@ -6,10 +6,10 @@
 
 namespace lanewise::ir::interpreter {
 
-/// The tensor copies and the signals of one block. A copy completes as late as it may.
-class CopyEngine {
+/// The tensor copies and the mbarriers of one block. A copy completes as late as it may.
+class TmaUnit {
  public:
-  CopyEngine(const Dispatch& dispatch, Memory& memory) : dispatch_(dispatch), memory_(memory) {}
+  TmaUnit(const Dispatch& dispatch, Memory& memory) : dispatch_(dispatch), memory_(memory) {}
 
   /// What one thread does: its frame and its number in the launch. False if it must wait, and try again.
   bool run(const Instruction& in, const Value* frame, uint32_t thread);
@@ -27,19 +27,19 @@ class CopyEngine {
     int64_t in_tile, in_tensor;
     Value value;
   };
-  struct SignalState {
+  struct MbarrierState {
     int64_t count = 0, missing = 0, bytes = 0, phase = 0;
     std::vector<Transfer> loads;
   };
 
-  SignalState& state_of(const Expr& place, int64_t offset);
-  bool act(const Signal& signal, int64_t offset, int64_t value);
-  void start(const TensorCopy& copy, const Instruction& in, const Value* frame, uint32_t thread);
+  MbarrierState& state_of(const Expr& place, int64_t offset);
+  bool act(const Mbarrier& mbarrier, int64_t offset, int64_t value);
+  void start(const TmaCopy& copy, const Instruction& in, const Value* frame, uint32_t thread);
   void finish_stores(uint32_t thread);
 
   const Dispatch& dispatch_;
   Memory& memory_;
-  std::map<std::pair<const BufferNode*, int64_t>, SignalState> signals_;
+  std::map<std::pair<const BufferNode*, int64_t>, MbarrierState> mbarriers_;
   std::map<uint32_t, std::vector<Transfer>> stores_;  // by thread
   std::map<const BufferNode*, std::vector<int64_t>> last_copy_;
   int64_t events_ = 0, copies_ = 0;
