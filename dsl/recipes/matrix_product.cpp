@@ -217,7 +217,7 @@ bool schedule_matrix_product(const Recipe& recipe) {
                                     rows * columns * real(root.points(root.reduced)) > 4e8);
   const bool converts = given == f32 && ir::has_instruction(recipe.machine, type, ir::Scope::wave) &&
                         recipe.choose("convert", {is_wanted ? 1 : 0, is_wanted ? 0 : 1}) == 1;
-  if (splits && !converts) return false;
+  if (splits && (!converts || recipe.machine.matrix_flops <= recipe.machine.flops)) return false;
   for (const ir::Scope scope : {ir::Scope::warpgroup, ir::Scope::wave}) {
     if (given == f32 && scope == ir::Scope::warpgroup && !converts) continue;
     const MatrixProduct product(recipe, *contraction, type, splits, scope);

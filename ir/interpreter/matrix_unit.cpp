@@ -5,24 +5,29 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/support/subnormals.h"
+
 namespace lanewise::ir::interpreter {
 namespace {
 
 /// Adds to `total` the products of two rows of k elements.
 Value dot(const MatrixShape& shape, Value total, const Value* a, const Value* b) {
   if (total.poisoned()) return total;
-  double real = total.real();
+  const auto seen = [&](double value, DType type) {
+    return shape.flushes_subnormals ? flush_subnormal(value, type) : value;
+  };
+  double real = seen(total.real(), f32);
   for (int k = 0; k < shape.k; ++k) {
     if (a[k].poisoned() || b[k].poisoned()) return a[k].poisoned() ? a[k] : b[k];
     if (shape.operand == i8) {
       total.bits += a[k].bits * b[k].bits;
     } else {
       real += shape.operand == f32 ? round_to_tf32(a[k].real()) * round_to_tf32(b[k].real())
-                                   : a[k].real() * b[k].real();
+                                   : seen(a[k].real(), shape.operand) * seen(b[k].real(), shape.operand);
     }
   }
   return shape.operand == i8 ? Value{static_cast<int32_t>(total.bits)}
-                             : Value::of({.real = static_cast<float>(real)}, f32);
+                             : Value::of({.real = seen(static_cast<float>(real), f32)}, f32);
 }
 
 /// `total(lane, slot)` is an accumulator of the wave whose first thread is `first` in the instruction's

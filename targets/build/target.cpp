@@ -34,12 +34,17 @@ constexpr std::array<BackEnd, 4> back_ends = {{
     {DeviceKind::host, host::find_machine, host::machine_names, "gfx942"},
 }};
 
-Target named_target(const BackEnd& back_end, std::string_view architecture) {
+Target named_target(const BackEnd& back_end, std::string architecture) {
   Target target{.name = fmt::format("{}:{}", name_of(back_end.kind), architecture), .kind = back_end.kind};
   if (const size_t colon = architecture.find(':');
-      back_end.kind == DeviceKind::rocm && colon != std::string_view::npos) {
-    target.rocm.features = architecture.substr(colon);
-    architecture = architecture.substr(0, colon);
+      back_end.kind == DeviceKind::rocm && colon != std::string::npos) {
+    std::string& features = target.rocm.features = architecture.substr(colon);
+    architecture.erase(colon);
+    // That one chooses the machine, and the others are the code object's.
+    if (const size_t at = features.find(rocm::flush_feature); at != std::string::npos) {
+      features.erase(at, rocm::flush_feature.size());
+      architecture += rocm::flush_feature;
+    }
   }
   std::optional<Machine> machine = architecture.empty() ? std::nullopt : back_end.find_machine(architecture);
   if (!machine) {
@@ -87,7 +92,8 @@ Target find_target(const BackEnd& back_end, std::string_view text) {
     return target;
   }
   const bool is_number = !rest.empty() && rest.find_first_not_of("0123456789") == std::string_view::npos;
-  if (back_end.kind == DeviceKind::host || (!is_bare && !is_number)) return named_target(back_end, rest);
+  if (back_end.kind == DeviceKind::host || (!is_bare && !is_number))
+    return named_target(back_end, std::string(rest));
   try {
     const Device device = device_named(text);
     Target target = device_target(back_end, info_of(device));

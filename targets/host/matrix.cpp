@@ -67,7 +67,8 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
                                  {swizzle(statement.b[0]), shape.b, shape.n, statement.b_transposed}}},
                                shape.c,
                                shape.k,
-                               static_cast<int32_t>(shape.operand)};
+                               static_cast<int16_t>(shape.operand),
+                               shape.flushes_subnormals};
     const std::string bytes(reinterpret_cast<const char*>(&multiply), sizeof multiply);
     llvm::GlobalVariable*& constant = descriptions_[bytes];
     if (constant == nullptr) {

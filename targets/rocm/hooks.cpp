@@ -33,7 +33,8 @@ class Hooks final : public codegen::LlvmTarget {
  public:
   Hooks(llvm::Module& module, const Machine& machine)
       : LlvmTarget(module, {.wave_size = machine.wave_size, .global_space = 1, .has_scalar_base = true}),
-        is_rdna_(isa_version(machine) >= 10000) {}
+        generation_(isa_version(machine) / 1000),
+        is_rdna_(generation_ >= 10) {}
 
   codegen::KernelFrame begin_kernel(const ir::Launch& launch,
                                     llvm::ArrayRef<llvm::Type*> arguments) override {
@@ -63,6 +64,7 @@ class Hooks final : public codegen::LlvmTarget {
 
   void barrier() override {
     fence_lds(llvm::AtomicOrdering::Release);
+    wait_for_lds();
     call(amdgcn_s_barrier);
     fence_lds(llvm::AtomicOrdering::Acquire);
   }
@@ -133,6 +135,18 @@ class Hooks final : public codegen::LlvmTarget {
                       llvm::MMRAMetadata::getTagMD(context, "amdgpu-synchronize-as", "local"));
   }
 
+  /// LLVM drops a fence's wait if nothing is pending when it first gets there, which at the head of a loop is
+  /// before it has seen the back edge (llvm-project pull request 220356). It keeps one that is spelled out.
+  void wait_for_lds() {
+    // lgkmcnt(0), with the other counters at their greatest.
+    constexpr int before_gfx11 = 0xc07f, on_gfx11 = 0xfc07;
+    if (generation_ >= 12) {
+      call(amdgcn_s_wait_dscnt, {builder().getInt16(0)});
+    } else {
+      call(amdgcn_s_waitcnt, {number(generation_ == 11 ? on_gfx11 : before_gfx11)});
+    }
+  }
+
   /// By the instructions that have the pattern built in, which reach across 32 lanes.
   Value* shuffle_xor(Value* word, int operand) {
     if (operand >= 16) {
@@ -194,6 +208,7 @@ class Hooks final : public codegen::LlvmTarget {
     return {descriptor, b.CreateNUWAdd(checked, number(immediate)), number(0), number(0)};
   }
 
+  int generation_;  // 9 for gfx942
   bool is_rdna_;
   MatrixUnit matrix_unit_{builder()};
 };

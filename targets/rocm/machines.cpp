@@ -68,7 +68,7 @@ MatrixInstruction sixteen_square(std::string name, DType operand, int k, int gro
           std::move(name)};
 }
 
-std::vector<MatrixInstruction> matrix_instructions(std::string_view name) {
+std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool may_flush) {
   const auto mfma = [](const std::string& suffix, DType operand, int k) {
     return sixteen_square("mfma." + suffix, operand, k, 4);
   };
@@ -77,7 +77,13 @@ std::vector<MatrixInstruction> matrix_instructions(std::string_view name) {
   const MatrixInstruction bytes = mfma("i32.16x16x16i8", i8, 16),
                           more_bytes = mfma("i32.16x16x32.i8", i8, 32);
   if (name == "gfx908") return {half, mfma("f32.16x16x8bf16", bf16, 8), bytes};
-  if (name == "gfx90a") return {half, brain, bytes};
+  if (name == "gfx90a") {
+    // Its f16 and bf16 instructions flush subnormals. The f32 one does not, and takes a quarter of k.
+    if (!may_flush) return {mfma("f32.16x16x4f32", f16, 16), mfma("f32.16x16x4f32", bf16, 16), bytes};
+    std::vector<MatrixInstruction> table = {half, brain, bytes};
+    table[0].flushes_subnormals = table[1].flushes_subnormals = true;
+    return table;
+  }
   if (name == "gfx942") return {half, brain, more_bytes};
   if (name == "gfx950") {
     return {half,
@@ -111,8 +117,10 @@ CostTable costs(bool is_rdna) {
 }  // namespace
 
 std::optional<Machine> find_machine(std::string_view name) {
+  const bool may_flush = name.ends_with(flush_feature);
+  if (may_flush) name.remove_suffix(flush_feature.size());
   const Architecture* row = find_row(architectures, name);
-  if (!row) return std::nullopt;
+  if (!row || (may_flush && name != "gfx90a")) return std::nullopt;
   const bool is_rdna = row->wave_size == 32;
   Machine machine{.name = std::string(name), .vendor = Vendor::amd, .wave_size = row->wave_size};
   machine.wants_schedule_fences = true;
@@ -135,8 +143,9 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine.flops = row->teraflops * 1e12;
   machine.f64_flops = machine.flops / row->f32_per_f64;
   machine.matrix_flops = row->matrix_teraflops * 1e12;
+  if (name == "gfx90a" && !may_flush) machine.matrix_flops = machine.flops;
   machine.bytes_per_second = row->gigabytes_per_second * 1e9;
-  machine.matrix_instructions = matrix_instructions(name);
+  machine.matrix_instructions = matrix_instructions(name, may_flush);
   return machine;
 }
 

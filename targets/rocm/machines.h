@@ -9,7 +9,10 @@
 
 namespace lanewise::targets::rocm {
 
-/// By processor, without feature flags: "gfx942".
+/// After "gfx90a", it allows the matrix instructions that flush subnormals, which are four times as fast.
+inline constexpr std::string_view flush_feature = ":flush+";
+
+/// By processor, with no feature flag but that one: "gfx942".
 std::optional<Machine> find_machine(std::string_view name);
 /// Oldest first.
 std::vector<std::string> machine_names();

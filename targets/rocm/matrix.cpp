@@ -7,6 +7,33 @@ namespace lanewise::targets::rocm {
 using codegen::Values;
 using llvm::Value;
 
+namespace {
+
+/// By the MFMA that takes one f32 from each lane: once for each of the 16-bit elements that a lane holds.
+Value* multiply_widened(codegen::Builder& builder, llvm::Intrinsic::ID id, DType type, Value* sums,
+                        const Values& a, const Values& b) {
+  const auto element = [&](const Values& words, size_t n) {
+    Value* pair = builder.CreateBitCast(words[n / 2], llvm::FixedVectorType::get(builder.getInt16Ty(), 2));
+    Value* bits = builder.CreateExtractElement(pair, n % 2);
+    return type == f16
+               ? builder.CreateFPExt(builder.CreateBitCast(bits, builder.getHalfTy()), builder.getFloatTy())
+               : builder.CreateBitCast(builder.CreateShl(builder.CreateZExt(bits, builder.getInt32Ty()), 16),
+                                       builder.getFloatTy());
+  };
+  Value* none = builder.getInt32(0);
+  for (size_t n = 0; n < 2 * a.size(); ++n)
+    sums = builder.CreateIntrinsic(id, {element(a, n), element(b, n), sums, none, none, none});
+  return sums;
+}
+
+Values lanes_of(codegen::Builder& builder, Value* vector) {
+  Values lanes(llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements());
+  for (size_t n = 0; n < lanes.size(); ++n) lanes[n] = builder.CreateExtractElement(vector, n);
+  return lanes;
+}
+
+}  // namespace
+
 Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& totals, const Values& a,
                             const Values& b) {
   const MatrixInstruction& instruction = *statement.instruction;
@@ -18,6 +45,10 @@ Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& t
           ? llvm::FixedVectorType::get(builder_.getInt32Ty(), a.size())
           : llvm::FixedVectorType::get(
                 instruction.operand == f16 ? builder_.getHalfTy() : builder_.getInt16Ty(), 2 * a.size());
+  if (operand->isFloatTy()) {
+    return lanes_of(builder_, multiply_widened(builder_, id, instruction.operand,
+                                               codegen::vector_of(builder_, totals), a, b));
+  }
   Values operands = {builder_.CreateBitCast(codegen::vector_of(builder_, a), operand),
                      builder_.CreateBitCast(codegen::vector_of(builder_, b), operand),
                      codegen::vector_of(builder_, totals)};
@@ -29,10 +60,7 @@ Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& t
     operands = {builder_.getTrue(), operands[0], builder_.getTrue(),
                 operands[1],        operands[2], builder_.getFalse()};
   }
-  Value* sums = builder_.CreateIntrinsic(result, id, operands);
-  Values values;
-  for (size_t n = 0; n < totals.size(); ++n) values.push_back(builder_.CreateExtractElement(sums, n));
-  return values;
+  return lanes_of(builder_, builder_.CreateIntrinsic(result, id, operands));
 }
 
 }  // namespace lanewise::targets::rocm

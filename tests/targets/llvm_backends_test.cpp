@@ -144,7 +144,8 @@ TEST(RocmCode, StatesItsWorkGroupAndFencesOnlyLds) {
   EXPECT_THAT(
       compiled.sources["llvm"],
       ContainsRegex(
-          R"(fence syncscope\("workgroup"\) release, !mmra ![0-9]+\s+call void @llvm.amdgcn.s.barrier\(\)\s+)"
+          R"(fence syncscope\("workgroup"\) release, !mmra ![0-9]+\s+call void @llvm.amdgcn.s.waitcnt\(i32 [0-9]+\)\s+)"
+          R"(call void @llvm.amdgcn.s.barrier\(\)\s+)"
           R"(fence syncscope\("workgroup"\) acquire, !mmra)"));
   expect_mentions(compiled.sources["llvm"],
                   {R"("amdgpu-synchronize-as", !"local")", "ptr addrspace(1) noalias readonly align 16",

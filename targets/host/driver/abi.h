@@ -20,7 +20,8 @@ struct Multiply {
   };
   std::array<Factor, 2> factors;
   ir::Fragment totals;
-  int32_t depth, type;
+  int32_t depth;
+  int16_t type, flushes_subnormals;
 };
 static_assert(std::has_unique_object_representations_v<Multiply>, "kernels hold its bytes");
 

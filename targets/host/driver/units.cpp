@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/support/scalar.h"
+#include "ir/support/subnormals.h"
 
 namespace lanewise::targets::host {
 namespace {
@@ -26,6 +27,11 @@ double read(DType type, const void* base, int64_t byte) {
                        : value.real;
 }
 
+/// What the instruction takes a number of `type` for.
+double seen(const Multiply& multiply, double value, DType type) {
+  return multiply.flushes_subnormals != 0 ? ir::flush_subnormal(value, type) : value;
+}
+
 std::vector<double> factor_of(const Thread& thread, const Multiply& multiply, size_t which) {
   const auto& [swizzle, fragment, rows, transposed] = multiply.factors[which];
   const auto type = static_cast<DType>(multiply.type);
@@ -35,7 +41,8 @@ std::vector<double> factor_of(const Thread& thread, const Multiply& multiply, si
     for (int lane = 0; lane < lanes_offered; ++lane) {
       for (int slot = 0; slot < fragment.slots(); ++slot) {
         const auto [row, k] = fragment.element(lane, slot);
-        matrix[row * multiply.depth + k] = read(type, offered[lane].factors[which], slot * size);
+        matrix[row * multiply.depth + k] =
+            seen(multiply, read(type, offered[lane].factors[which], slot * size), type);
       }
     }
     return matrix;
@@ -70,7 +77,8 @@ void multiply(Thread* thread, const Multiply* description, void* totals, const v
           static_cast<uint32_t*>(offered[lane].totals)[slot] += static_cast<int32_t>(sum);
         } else {
           float& total = static_cast<float*>(offered[lane].totals)[slot];
-          total = static_cast<float>(total + sum);
+          total = static_cast<float>(seen(*description, total, f32) + sum);
+          total = static_cast<float>(seen(*description, total, f32));
         }
       }
     }
