@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 
 #include "ir/printer.h"
 #include "ir/support/error.h"
+#include "ir/visit.h"
 
 namespace lanewise::testing {
 namespace {
@@ -27,9 +29,16 @@ struct Node {
 };
 using Nodes = std::vector<Node*>;
 
+struct Sweep {
+  Node* index = nullptr;
+  int64_t extent = 0;
+  bool reversed = false;
+};
+
 /// A reducer at work on `terms`, over `axes`.
 struct Fold {
   Nodes axes, extents, terms, left, right, combined, identity;
+  std::map<std::vector<int64_t>, Scalar> known;  // its results so far, by the indices that it depends on
 };
 
 bool is_small_and_coarse(double x) {
@@ -51,30 +60,20 @@ class Evaluator {
     return contents;
   }
 
-  void run(const Stage& stage) {
-    std::vector<Axis> points;
-    Reduction reduction = {.reducer = stage.reducer, .values = stage.terms};
-    for (const Axis& axis : stage.axes) {
-      if (axis.kind == AxisKind::reduction) {
-        reduction.axes.push_back(axis.var);
-        reduction.extents.push_back(axis.extent);
-      } else {
-        points.insert(axis.kind == AxisKind::ordered ? points.begin() : points.end(), axis);
-      }
+  /// The computes that it reads must have been defined.
+  void define(const Buffer& buffer) {
+    const Definition& definition = *buffer->definition;
+    Contents& contents = allocate(buffer);
+    if (definition.self) aliases_[definition.self] = buffer;
+    const Nodes indices = nodes(definition.axes);
+    std::vector<Sweep> sweeps;
+    for (int d = 0; d < std::ssize(indices); ++d) {
+      const bool is_ordered = d == definition.ordered_axis;
+      sweeps.insert(is_ordered ? sweeps.begin() : sweeps.end(),
+                    {indices[d], contents.shape[d], is_ordered && definition.reversed});
     }
-    for (const Result& result : stage.results) allocate(result.buffer);
-    const Fold fold = stage.reducer ? fold_of(reduction) : Fold{};
-    for_each_point(points, stage.reversed, [&] {
-      may_be_untaken_ = true;
-      const Elements totals = reduce(fold);
-      may_be_untaken_ = false;
-      for (size_t n = 0; n < totals.size(); ++n) set(stage.totals[n], totals[n]);
-      for (const Result& result : stage.results) {
-        Contents& contents = tensors_.at(result.buffer);
-        contents.elements[offset(contents, nodes(result.indices), result.buffer)] =
-            value(*node(result.value));
-      }
-    });
+    Node& element = *node(definition.value);
+    for_each_point(sweeps, [&] { contents.elements[offset(contents, indices, buffer)] = value(element); });
   }
 
   [[nodiscard]] const Elements& elements(const Buffer& buffer) const { return tensors_.at(buffer).elements; }
@@ -101,7 +100,8 @@ class Evaluator {
         if (std::ranges::count(fresh.variables, var) == 0) fresh.variables.push_back(var);
       }
     }
-    if (e->op == Op::Load) fresh.tensor = &tensors_[e->buffer];
+    if (e->op == Op::Load)
+      fresh.tensor = &tensors_.at(aliases_.try_emplace(e->buffer, e->buffer).first->second);
     if (e->op == Op::Reduce) {
       const Fold& fold = folds_[e] = fold_of(reduction_of(e));
       for (Node* axis : fold.axes) std::erase(fresh.variables, axis);
@@ -117,13 +117,12 @@ class Evaluator {
   }
 
   template <class Visit>
-  void for_each_point(std::span<const Axis> axes, bool reversed, const Visit& visit) {
-    if (axes.empty()) return visit();
-    const Axis& axis = axes.front();
-    const int64_t extent = value(*node(axis.extent)).integer;
+  void for_each_point(std::span<const Sweep> sweeps, const Visit& visit) {
+    if (sweeps.empty()) return visit();
+    const auto [index, extent, reversed] = sweeps.front();
     for (int64_t n = 0; n < extent; ++n) {
-      set(axis.var, {reversed && axis.kind == AxisKind::ordered ? extent - 1 - n : n});
-      for_each_point(axes.subspan(1), reversed, visit);
+      set(*index, {reversed ? extent - 1 - n : n});
+      for_each_point(sweeps.subspan(1), visit);
     }
   }
 
@@ -145,23 +144,24 @@ class Evaluator {
     for (size_t n = 0; n < terms.size(); ++n) totals[n] = value(*fold.combined[n]);
   }
 
-  Elements reduce(const Fold& fold) {
+  Scalar reduce(const Node& reduction) {
+    Fold& fold = folds_.at(reduction.expr);
+    std::vector<int64_t> place;
+    for (const Node* var : reduction.variables) place.push_back(var->value.integer);
+    const auto [entry, is_new] = fold.known.try_emplace(std::move(place));
+    if (!is_new) return entry->second;
     Elements totals, terms(fold.terms.size());
     for (Node* identity : fold.identity) totals.push_back(value(*identity));
     accumulate(fold, 0, totals, terms);
-    return totals;
+    return entry->second = totals[reduction.expr->value.integer];
   }
 
   int64_t offset(const Contents& contents, const Nodes& indices, const Buffer& buffer) {
-    invariant(contents.shape.size() == buffer->shape.size(),
-              "the definition reads a tensor that has no stage");
     int64_t flat = 0;
     for (size_t d = 0; d < contents.shape.size(); ++d) {
       const int64_t index = value(*indices[d]).integer;
-      if (index < 0 || index >= contents.shape[d]) {
-        if (may_be_untaken_) return -1;
+      if (index < 0 || index >= contents.shape[d])
         internal_error("the definition goes outside " + buffer->name + " at " + to_string(indices[d]->expr));
-      }
       flat = flat * contents.shape[d] + index;
     }
     return flat;
@@ -193,13 +193,10 @@ class Evaluator {
         return operand(operand(0).integer != 0 ? 1 : 2);
       case Op::Load: {
         const bool happens = operand(node.args.size() - 1).integer != 0;
-        const int64_t at = happens ? offset(*node.tensor, node.args, e->buffer) : -1;
-        return at < 0 ? Scalar{} : node.tensor->elements[at];
+        return happens ? node.tensor->elements[offset(*node.tensor, node.args, e->buffer)] : Scalar{};
       }
-      case Op::Table:
-        return operand(1 + operand(0).integer);
       case Op::Reduce:
-        return reduce(folds_.at(e))[e->value.integer];
+        return reduce(node);
       case Op::Print:
         return operand(0);
       default:
@@ -218,11 +215,26 @@ class Evaluator {
 
   std::unordered_map<Expr, Node> nodes_;
   std::unordered_map<Expr, Fold> folds_;
-  bool may_be_untaken_ = false;  // a stage's own reduction runs even where a select passes it over
+  std::unordered_map<Buffer, Buffer> aliases_;  // a recurrence reads itself under another name
   std::unordered_map<Buffer, Contents> tensors_;
   int64_t now_ = 0;
   bool exact_ = true;
 };
+
+/// Those that the arguments need, in the order in which they were made.
+std::vector<Buffer> computes_of(const Plan& plan) {
+  std::map<uint64_t, Buffer> found;
+  std::vector<Buffer> pending, computes;
+  for (const Binding& binding : plan.bindings) pending.push_back(binding.buffer);
+  while (!pending.empty()) {
+    const Buffer next = std::move(pending.back());
+    pending.pop_back();
+    if (!next || !next->definition || !found.emplace(next->serial, next).second) continue;
+    for (const Expr& read : loads_in(next->definition->value)) pending.push_back(read->buffer);
+  }
+  for (const auto& [serial, compute] : found) computes.push_back(compute);
+  return computes;
+}
 
 }  // namespace
 
@@ -235,7 +247,7 @@ Reference evaluate_definition(const Plan& plan, const std::vector<int64_t>& size
     if (role(n) == Argument::Role::scalar) evaluator.set(plan.bindings[n].scalar, arguments[n].at(0));
     if (role(n) == Argument::Role::input) evaluator.allocate(plan.bindings[n].buffer).elements = arguments[n];
   }
-  for (const Stage& stage : plan.stages) evaluator.run(stage);
+  for (const Buffer& compute : computes_of(plan)) evaluator.define(compute);
   for (size_t n = 0; n < arguments.size(); ++n) {
     if (role(n) == Argument::Role::output) arguments[n] = evaluator.elements(plan.bindings[n].buffer);
   }

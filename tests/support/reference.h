@@ -16,7 +16,7 @@ struct Reference {
   bool exact = true;
 };
 
-/// Evaluates the stages of a plan element by element, sharing nothing with lowering but ir/support/scalar.h.
+/// Evaluates the computes of a plan as they were defined, element by element, with no stages or lowering.
 /// `arguments` has an entry for each argument; those of the outputs are replaced.
 Reference evaluate_definition(const ir::Plan& plan, const std::vector<int64_t>& sizes,
                               std::vector<Elements> arguments);
