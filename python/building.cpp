@@ -57,7 +57,8 @@ void bind_building(py::module_& module) {
       "schedule"_a, "target"_a = "host",
       "Runs a schedule on host arrays, thread by thread, as `target` would. A race, a divergent barrier or a "
       "bad access raises SimulationError, with the buffer, index and thread.");
-  module.def("best_target", best_target, Unlocked(), "The best device present, or else \"host\".");
+  module.def("best_target", best_target, Unlocked(),
+             "The best device present, or else \"host\". A GPU that cannot be used raises BuildError.");
   module.def("target_names", target_names, "Every target that builds with no device.");
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "python/bindings.h"
+#include "targets/rocm/driver/library.h"
 #include "targets/runtime/device.h"
 
 namespace lanewise::python {
@@ -26,6 +27,7 @@ void bind_devices(py::module_& module) {
   module.def(
       "synchronize", [](const std::string& device) { synchronize(device_named(device)); }, "device"_a,
       Unlocked(), "Waits for the work on a device's default stream.");
+  module.def("_expect_hip_library", runtime::expect_hip_library, "path"_a);
 }
 
 }  // namespace lanewise::python

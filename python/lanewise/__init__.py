@@ -10,10 +10,13 @@ import typing as _typing
 
 from lanewise._computes import compute as compute
 from lanewise._computes import recurrence as recurrence
+from lanewise._hip import prefer_bundled_hip as _prefer_bundled_hip
 from lanewise._native import *
 from lanewise._native import __version__ as __version__
 from lanewise._torch import torch_op as torch_op
 from lanewise._tuning import tune as tune
+
+_prefer_bundled_hip()
 
 _OUR_NAMES = {
     "max": "reduce_max(x, axis), or maximum(a, b)",

@@ -9,6 +9,7 @@
 #include "targets/build/target.h"
 #include "targets/build/variant_of.h"
 #include "targets/runtime/kernel_state.h"
+#include "targets/runtime/parameters.h"
 
 namespace lanewise {
 namespace {
@@ -35,7 +36,17 @@ class LoweredVariants : public runtime::VariantSource {
   runtime::Variant compile(size_t variant) override {
     const ir::Program& program = lowered(variant);
     runtime::Variant result = targets::variant_of(program, contract_, target_.machine, target_.kind);
-    const auto make = [&] { return targets::compile(program, target_); };
+    // Later variants also take strides. They are refused only by a call that needs one.
+    const Machine& machine = target_.machine;
+    if (const auto excess = runtime::excess_parameters(result, machine.max_parameter_bytes, machine.name);
+        excess && variant == 0)
+      throw BuildError(*excess);
+    const auto make = [&] {
+      targets::Target target = target_;
+      for (const runtime::Launch& launch : result.launches)
+        target.cuda.parameter_bytes = std::max(target.cuda.parameter_bytes, runtime::parameter_bytes(launch));
+      return targets::compile(program, target);
+    };
     // OpenCL C is quicker to emit than to look up, and its drivers have caches of their own.
     const auto cache =
         target_.kind == DeviceKind::opencl ? std::nullopt : targets::DiskCache::from_environment();

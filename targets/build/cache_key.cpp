@@ -47,8 +47,9 @@ std::string unprinted_facts(const ir::Launch& launch) {
 
 std::string cache_key(const ir::Program& program, const Target& target) {
   std::string text =
-      fmt::format("{}\n{} {} {} {}\n{}", compiler_build(), target.name, target.rocm.code_object_version,
-                  target.machine.max_shared_bytes, program.assumptions.packed, ir::to_string(program));
+      fmt::format("{}\n{} {} {} {} {}\n{}", compiler_build(), target.name, target.rocm.code_object_version,
+                  target.cuda.newest_ptx, target.machine.max_shared_bytes, program.assumptions.packed,
+                  ir::to_string(program));
   for (const ir::Launch& launch : program.launches) text += unprinted_facts(launch);
   if (target.kind == DeviceKind::host && host::cpu_has_optional_fma()) text += " fma";
   return runtime::digest(text);

@@ -4,16 +4,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "targets/build/build.h"
-#include "targets/cuda/compile.h"
 #include "targets/cuda/machines.h"
 #include "targets/host/compile.h"
 #include "targets/host/machines.h"
 #include "targets/opencl/compile.h"
 #include "targets/opencl/machines.h"
 #include "targets/rocm/machines.h"
+#include "targets/runtime/driver.h"
 
 namespace lanewise {
 namespace targets {
@@ -21,6 +20,7 @@ namespace {
 
 struct BackEnd {
   DeviceKind kind;
+  Vendor vendor;  // of all its GPUs, if they have just one
   std::optional<Machine> (*find_machine)(std::string_view name);
   std::vector<std::string> (*machine_names)();
   const char* example;
@@ -28,10 +28,10 @@ struct BackEnd {
 
 /// Best first.
 constexpr std::array<BackEnd, 4> back_ends = {{
-    {DeviceKind::cuda, cuda::find_machine, cuda::machine_names, "sm_90"},
-    {DeviceKind::rocm, rocm::find_machine, rocm::machine_names, "gfx942"},
-    {DeviceKind::opencl, opencl::find_machine, opencl::machine_names, "generic"},
-    {DeviceKind::host, host::find_machine, host::machine_names, "gfx942"},
+    {DeviceKind::cuda, Vendor::nvidia, cuda::find_machine, cuda::machine_names, "sm_90"},
+    {DeviceKind::rocm, Vendor::amd, rocm::find_machine, rocm::machine_names, "gfx942"},
+    {DeviceKind::opencl, Vendor::other, opencl::find_machine, opencl::machine_names, "generic"},
+    {DeviceKind::host, Vendor::other, host::find_machine, host::machine_names, "gfx942"},
 }};
 
 Target named_target(const BackEnd& back_end, std::string architecture) {
@@ -55,31 +55,48 @@ Target named_target(const BackEnd& back_end, std::string architecture) {
   return target;
 }
 
-/// PTX also runs on newer devices, so one that we do not know takes the newest machine before it.
-std::string nearest_cuda_machine(const std::string& architecture) {
-  const auto number = [](const std::string& name) {
-    return std::strtol(name.c_str() + name.find('_') + 1, nullptr, 10);
-  };
-  if (cuda::find_machine(architecture)) return architecture;
-  std::string nearest = architecture;
-  for (const std::string& name : cuda::machine_names()) {
-    if (number(name) <= number(architecture)) nearest = name;
-  }
-  return nearest;
-}
-
 Target device_target(const BackEnd& back_end, const DeviceInfo& info) {
+  const runtime::DriverLimits limits = runtime::limits_of(info.device);
+  if (!limits.obstacle.empty()) throw CallError(limits.obstacle);
+  Target target{.kind = back_end.kind};
   if (back_end.kind == DeviceKind::opencl) {
-    Machine machine = opencl::machine_for(info);
-    return {.name = "opencl:" + machine.name, .kind = back_end.kind, .machine = std::move(machine)};
+    target.machine = opencl::machine_for(info);
+    target.name = "opencl:" + target.machine.name;
+  } else {
+    const std::string architecture = back_end.kind == DeviceKind::cuda
+                                         ? cuda::nearest_machine(info.architecture, limits.ptx_version)
+                                         : info.architecture;
+    if (!back_end.find_machine(architecture.substr(0, architecture.find(':')))) {
+      throw CallError(fmt::format("{} ({}) is not one of the architectures that Lanewise compiles for: {}",
+                                  info.name, architecture, fmt::join(back_end.machine_names(), ", ")));
+    }
+    target = named_target(back_end, architecture);
+    target.machine.processors = info.processors;
+    target.machine.max_shared_bytes = std::min(target.machine.max_shared_bytes, info.max_shared_bytes);
   }
-  const bool is_cuda = back_end.kind == DeviceKind::cuda;
-  Target target =
-      named_target(back_end, is_cuda ? nearest_cuda_machine(info.architecture) : info.architecture);
-  target.machine.processors = info.processors;
-  target.machine.max_shared_bytes = std::min(target.machine.max_shared_bytes, info.max_shared_bytes);
+  target.machine.max_parameter_bytes = limits.max_parameter_bytes;
+  target.cuda.newest_ptx = limits.ptx_version;
   if (info.hip_version >= 6) target.rocm.code_object_version = 5;
   return target;
+}
+
+/// What a back end finds on this machine: nothing, a device that it can use, or a GPU that it cannot.
+struct Probe {
+  std::optional<Machine> machine;
+  std::string obstacle;
+};
+
+Probe probe(const BackEnd& back_end) {
+  bool may_be_gpu = true;
+  try {
+    const DeviceInfo& info = info_of(current_device(back_end.kind));
+    may_be_gpu = info.is_gpu;
+    return {.machine = device_target(back_end, info).machine};
+  } catch (const runtime::DeviceMissing&) {
+    return {};
+  } catch (const CallError& error) {
+    return {.obstacle = may_be_gpu ? error.what() : ""};
+  }
 }
 
 Target find_target(const BackEnd& back_end, std::string_view text) {
@@ -122,7 +139,7 @@ Target find_target(std::string_view text) {
 Compiled compile(const ir::Program& program, const Target& target) {
   switch (target.kind) {
     case DeviceKind::cuda:
-      return cuda::compile(program, target.machine);
+      return cuda::compile(program, target.machine, target.cuda);
     case DeviceKind::rocm:
       return rocm::compile(program, target.machine, target.rocm);
     case DeviceKind::opencl:
@@ -137,15 +154,25 @@ Compiled compile(const ir::Program& program, const Target& target) {
 Machine machine_of(std::string_view target) { return targets::find_target(target).machine; }
 
 std::string best_target() {
+  std::string obstacles, fallback = "host";
+  std::vector<Vendor> unusable;
   for (const targets::BackEnd& back_end : targets::back_ends) {
-    try {
-      targets::find_target(name_of(back_end.kind));
-      return std::string(name_of(back_end.kind));
-    } catch (const BuildError&) {
-      continue;  // no such device, or one that we cannot compile for
+    if (back_end.kind == DeviceKind::host) break;
+    const auto [machine, obstacle] = targets::probe(back_end);
+    if (machine) {
+      fallback = name_of(back_end.kind);
+      // OpenCL may reach a GPU that its vendor's own back end cannot.
+      if (unusable == std::vector{machine->vendor}) return fallback;
+      break;
     }
+    if (obstacle.empty()) continue;
+    obstacles += fmt::format("\n  {}: {}", name_of(back_end.kind), obstacle);
+    unusable.push_back(back_end.vendor);
   }
-  return "host";
+  if (obstacles.empty()) return fallback;
+  throw BuildError(
+      fmt::format("there is a GPU that Lanewise cannot use:{}\nTo do without it, name the target '{}'.",
+                  obstacles, fallback));
 }
 
 std::vector<std::string> target_names() {

@@ -7,6 +7,7 @@
 #include "ir/machine.h"
 #include "ir/program.h"
 #include "targets/compiled.h"
+#include "targets/cuda/compile.h"
 #include "targets/rocm/compile.h"
 #include "targets/runtime/device.h"
 
@@ -23,6 +24,7 @@ struct Target {
   DeviceKind kind = DeviceKind::host;
   Machine machine;
   std::optional<Device> device;  // where calls with host arrays run, if not on the current device
+  cuda::Options cuda;
   rocm::Options rocm;
 };
 

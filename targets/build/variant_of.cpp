@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/visit.h"
 #include "targets/build/formula_of.h"
@@ -31,6 +32,7 @@ class VariantWriter {
       : program_(program),
         numbers_(contract),
         inputs_(inputs_of(program, numbers_)),
+        has_access_flags_(kind == DeviceKind::opencl),
         takes_origins_(kind == DeviceKind::opencl && !program.assumptions.packed) {
     for (int n = 0; n < std::ssize(program.bindings); ++n) {
       const ir::Binding& binding = program.bindings[n];
@@ -62,12 +64,23 @@ class VariantWriter {
     return entry->second;
   }
 
+  std::vector<int> unread_buffers(const ir::Launch& launch) {
+    std::unordered_set<ir::Buffer> read;
+    for (const ir::Expr& load : ir::loads_in(launch.body)) read.insert(load->buffer);
+    std::vector<int> places;
+    for (const ir::Buffer& buffer : launch.buffers) {
+      if (!read.contains(buffer)) places.push_back(place_of(buffer));
+    }
+    return places;
+  }
+
   runtime::Launch translate(const ir::Launch& launch) {
     runtime::Launch result{
         .name = launch.name, .block = launch.block, .steps = formula_of(launch.steps, inputs_)};
     for (size_t axis = 0; axis < launch.grid.size(); ++axis)
       result.grid[axis] = formula_of(launch.grid[axis], inputs_);
     for (const ir::Buffer& buffer : launch.buffers) result.buffers.push_back(place_of(buffer));
+    if (has_access_flags_) result.unread = unread_buffers(launch);
     for (const auto& [var, value] : launch.parameters) {
       const int bytes = ir::is_index(var) ? launch.index_bits / 8 : size_of(var->dtype());
       if (scalars_.contains(value)) {
@@ -100,7 +113,7 @@ class VariantWriter {
   const ir::Program& program_;
   runtime::InputNumbers numbers_;
   FormulaInputs inputs_;
-  bool takes_origins_;
+  bool has_access_flags_, takes_origins_;
   std::unordered_map<ir::Buffer, int> places_;
   std::unordered_map<ir::Expr, int> scalars_;
   runtime::Variant variant_;

@@ -43,9 +43,10 @@ int blocks_to_fit(const ir::Launch& launch, const Machine& machine) {
 
 class Hooks final : public codegen::LlvmTarget {
  public:
-  Hooks(llvm::Module& module, const Machine& machine)
+  Hooks(llvm::Module& module, const Machine& machine, int ptx_version)
       : LlvmTarget(module, {.global_space = 1, .has_async_copy = machine.has_async_copy}),
-        machine_(machine) {}
+        machine_(machine),
+        ptx_version_(ptx_version) {}
 
   codegen::KernelFrame begin_kernel(const ir::Launch& launch,
                                     llvm::ArrayRef<llvm::Type*> arguments) override {
@@ -100,11 +101,15 @@ class Hooks final : public codegen::LlvmTarget {
 
   void barrier() override {
     if (parts_ == 1) return static_cast<void>(call(nvvm_barrier_cta_sync_aligned_all, {number(0)}));
-    // A part only ever stores to its own shared memory. Releasing just that saves a fence of the whole GPU.
-    builder().CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(builder().getVoidTy(), false),
-                                              "fence.release.sync_restrict::shared::cta.cluster;",
-                                              "~{memory}", true));
-    call(nvvm_barrier_cluster_arrive_relaxed_aligned);
+    if (ptx_version_ < restricted_fence_ptx) {
+      call(nvvm_barrier_cluster_arrive_aligned);
+    } else {
+      // A part only ever stores to its own shared memory. Releasing just that saves a fence of the whole GPU.
+      builder().CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(builder().getVoidTy(), false),
+                                                "fence.release.sync_restrict::shared::cta.cluster;",
+                                                "~{memory}", true));
+      call(nvvm_barrier_cluster_arrive_relaxed_aligned);
+    }
     call(nvvm_barrier_cluster_wait_aligned);
   }
 
@@ -181,6 +186,7 @@ class Hooks final : public codegen::LlvmTarget {
   }
 
   const Machine& machine_;
+  int ptx_version_;
   std::unique_ptr<codegen::LlvmMatrixUnit> matrix_unit_;
   int parts_ = 1, part_threads_ = 1;  // of the block of the kernel at hand
   struct Kernel {
@@ -193,8 +199,8 @@ class Hooks final : public codegen::LlvmTarget {
 
 }  // namespace
 
-void emit_kernels(const ir::Program& program, const Machine& machine, llvm::Module& module) {
-  Hooks hooks(module, machine);
+void emit_kernels(const ir::Program& program, const Machine& machine, int ptx_version, llvm::Module& module) {
+  Hooks hooks(module, machine, ptx_version);
   codegen::emit_llvm(program, hooks);
   hooks.finish_kernels();
 }

@@ -10,8 +10,11 @@ class Module;
 #pragma GCC visibility push(hidden)
 namespace lanewise::targets::cuda {
 
+/// The PTX that can release a block's shared memory alone, which makes the barriers of wide blocks cheaper.
+inline constexpr int restricted_fence_ptx = 86;
+
 /// Adds a kernel for each launch to a module for NVPTX.
-void emit_kernels(const ir::Program& program, const Machine& machine, llvm::Module& module);
+void emit_kernels(const ir::Program& program, const Machine& machine, int ptx_version, llvm::Module& module);
 
 /// Beyond 48 KB, shared memory must be asked for at the launch.
 int64_t dynamic_shared_bytes(const ir::Launch& launch);

@@ -2,30 +2,38 @@
 
 #include <fmt/format.h>
 
+#include "targets/cuda/driver/ptx.h"
 #include "targets/machine_table.h"
 
 namespace lanewise::targets::cuda {
 namespace {
 
-/// The limits of a multiprocessor, then the published figures of one typical device.
+/// The oldest PTX that Lanewise emits for it, the limits of a multiprocessor, then the published figures of
+/// one typical device.
 struct Architecture {
   std::string_view name;
-  int capability, shared_kib, warps, blocks;
+  int capability, ptx, shared_kib, warps, blocks;
   int processors;
   double teraflops, gigabytes_per_second, matrix_teraflops;
   int f32_per_f64;  // the ratio of their rates
 };
 
 constexpr Architecture architectures[] = {
-    {"sm_70", 70, 96, 64, 32, 80, 15.7, 900, 0, 2},           // V100
-    {"sm_75", 75, 64, 32, 16, 40, 8.1, 320, 65, 32},          // T4
-    {"sm_80", 80, 164, 64, 32, 108, 19.5, 2039, 312, 2},      // A100
-    {"sm_86", 86, 100, 48, 16, 82, 35.6, 936, 71, 64},        // RTX 3090
-    {"sm_87", 87, 164, 48, 16, 16, 5.3, 205, 43, 64},         // AGX Orin
-    {"sm_89", 89, 100, 48, 24, 128, 82.6, 1008, 165, 64},     // RTX 4090
-    {"sm_90", 90, 228, 64, 32, 132, 66.9, 3350, 989, 2},      // H100 SXM
-    {"sm_100", 100, 228, 64, 32, 148, 75.0, 7700, 2250, 2},   // B200
-    {"sm_120", 120, 100, 48, 24, 170, 104.8, 1792, 209, 64},  // RTX 5090
+    {"sm_70", 70, 70, 96, 64, 32, 80, 15.7, 900, 0, 2},           // V100
+    {"sm_72", 72, 70, 96, 64, 32, 8, 1.4, 137, 0, 32},            // AGX Xavier
+    {"sm_75", 75, 70, 64, 32, 16, 40, 8.1, 320, 65, 32},          // T4
+    {"sm_80", 80, 70, 164, 64, 32, 108, 19.5, 2039, 312, 2},      // A100
+    {"sm_86", 86, 71, 100, 48, 16, 82, 35.6, 936, 71, 64},        // RTX 3090
+    {"sm_87", 87, 74, 164, 48, 16, 16, 5.3, 205, 43, 64},         // AGX Orin
+    {"sm_88", 88, 90, 100, 48, 16, 12, 3.1, 102, 12, 64},         // T239
+    {"sm_89", 89, 78, 100, 48, 24, 128, 82.6, 1008, 165, 64},     // RTX 4090
+    {"sm_90", 90, 80, 228, 64, 32, 132, 66.9, 3350, 989, 2},      // H100 SXM
+    {"sm_100", 100, 86, 228, 64, 32, 148, 75.0, 7700, 2250, 2},   // B200
+    {"sm_101", 101, 86, 228, 48, 24, 20, 8.1, 273, 258, 64},      // Thor, before CUDA 13
+    {"sm_103", 103, 88, 228, 64, 32, 148, 75.0, 7700, 2250, 64},  // B300
+    {"sm_110", 110, 90, 228, 48, 24, 20, 8.1, 273, 258, 64},      // Thor
+    {"sm_120", 120, 87, 100, 48, 24, 170, 104.8, 1792, 209, 64},  // RTX 5090
+    {"sm_121", 121, 88, 100, 48, 24, 48, 31.0, 273, 125, 64},     // DGX Spark
 };
 
 std::string_view ptx_name(DType type) { return type == i8 ? "s8" : type == f32 ? "tf32" : name_of(type); }
@@ -94,6 +102,7 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine.honours_schedule_fences = machine.spare_shared_is_cache = true;
   machine.costs = costs();
   machine.matrix_instructions = matrix_instructions(row->capability);
+  machine.max_parameter_bytes = long_parameter_bytes;
   machine.processors = row->processors;
   machine.waves_per_scheduler = row->warps / machine.schedulers;
   machine.blocks_per_processor = row->blocks;
@@ -107,6 +116,21 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine.matrix_flops = row->matrix_teraflops * 1e12;
   machine.bytes_per_second = row->gigabytes_per_second * 1e9;
   return machine;
+}
+
+int oldest_ptx(std::string_view name) { return find_row(architectures, name)->ptx; }
+
+std::string nearest_machine(const std::string& architecture, int newest_ptx) {
+  const int capability = std::stoi(architecture.substr(architecture.find('_') + 1));
+  std::string_view nearest = architecture;
+  for (const Architecture& row : architectures) {
+    // Code with warpgroups runs on no later GPU, and CUDA 13 no longer knows sm_101.
+    const bool runs_on_later = row.capability != 90 && row.capability != 101;
+    if (row.ptx <= newest_ptx &&
+        (runs_on_later ? row.capability <= capability : row.capability == capability))
+      nearest = row.name;
+  }
+  return std::string(nearest);
 }
 
 std::vector<std::string> machine_names() { return row_names(architectures); }

@@ -9,7 +9,7 @@
 namespace lanewise::targets::opencl {
 namespace {
 
-constexpr int portable_threads = 256;
+constexpr int portable_threads = 256, portable_parameter_bytes = 1024;
 constexpr int64_t portable_shared_bytes = 32768;
 
 void limit(Machine& machine, int threads, int64_t shared_bytes) {
@@ -55,7 +55,9 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine->matrix_instructions.clear();
   if (machine->vendor == Vendor::nvidia) {
     machine->max_shared_bytes = 49152;  // OpenCL cannot opt in to more
+    machine->max_parameter_bytes = 4096;
   } else {
+    machine->max_parameter_bytes = portable_parameter_bytes;
     limit(*machine, portable_threads, portable_shared_bytes);
   }
   return machine;

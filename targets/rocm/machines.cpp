@@ -24,13 +24,35 @@ struct Architecture {
 using enum WideReads;
 constexpr Architecture architectures[] = {
     {"gfx900", 64, 10, 256, 4, 64, 512, 64, paired_quads, 64, 13.4, 484, 0, 16},          // Vega 64
+    {"gfx902", 64, 10, 256, 4, 64, 512, 64, paired_quads, 11, 1.8, 47, 0, 16},            // Ryzen 2400G
+    {"gfx904", 64, 10, 256, 4, 64, 512, 64, paired_quads, 20, 3.3, 189, 0, 16},           // Pro Vega 20
     {"gfx906", 64, 10, 256, 4, 64, 512, 64, paired_quads, 64, 14.7, 1024, 0, 2},          // MI60
     {"gfx908", 64, 10, 256, 4, 64, 512, 64, paired_quads, 120, 23.1, 1229, 185, 2},       // MI100
+    {"gfx909", 64, 10, 256, 4, 64, 512, 64, paired_quads, 3, 0.4, 38, 0, 16},             // Athlon 3000G
     {"gfx90a", 64, 8, 512, 8, 64, 512, 128, paired_quads, 104, 45.3, 1638, 181, 2},       // MI210
+    {"gfx90c", 64, 10, 256, 4, 64, 512, 64, paired_quads, 8, 2.0, 51, 0, 16},             // Ryzen 5700G
     {"gfx942", 64, 8, 512, 8, 64, 512, 128, paired_quads, 304, 163.4, 5300, 1307, 2},     // MI300X
     {"gfx950", 64, 8, 512, 8, 160, 1280, 128, sixteens, 256, 157.3, 8000, 2517, 2},       // MI355X
+    {"gfx1010", 32, 20, 1024, 8, 128, 1024, 128, paired_quads, 20, 9.8, 448, 0, 16},      // RX 5700 XT
+    {"gfx1011", 32, 20, 1024, 8, 128, 1024, 128, paired_quads, 18, 7.4, 512, 0, 16},      // Pro V520
+    {"gfx1012", 32, 20, 1024, 8, 128, 1024, 128, paired_quads, 11, 5.2, 224, 0, 16},      // RX 5500 XT
+    {"gfx1013", 32, 20, 1024, 8, 128, 1024, 128, paired_quads, 12, 6.1, 448, 0, 16},      // BC-250
     {"gfx1030", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 40, 23.0, 512, 0, 16},    // RX 6900 XT
+    {"gfx1031", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 20, 13.2, 384, 0, 16},    // RX 6700 XT
+    {"gfx1032", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 16, 10.6, 256, 0, 16},    // RX 6600 XT
+    {"gfx1033", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 4, 1.6, 88, 0, 16},       // Steam Deck
+    {"gfx1034", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 8, 5.8, 144, 0, 16},      // RX 6500 XT
+    {"gfx1035", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 6, 3.4, 102, 0, 16},      // 680M
+    {"gfx1036", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 1, 0.6, 83, 0, 16},       // Ryzen 7950X
     {"gfx1100", 32, 16, 1536, 24, 128, 1024, 128, paired_quads, 48, 61.4, 960, 123, 64},  // RX 7900 XTX
+    {"gfx1101", 32, 16, 1536, 24, 128, 1024, 128, paired_quads, 30, 37.3, 624, 75, 64},   // RX 7800 XT
+    {"gfx1102", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 16, 21.8, 288, 44, 64},   // RX 7600
+    {"gfx1103", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 6, 8.6, 90, 17, 64},      // 780M
+    {"gfx1150", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 8, 11.9, 120, 24, 64},    // 890M
+    {"gfx1151", 32, 16, 1536, 24, 128, 1024, 128, paired_quads, 20, 29.7, 256, 59, 64},   // 8060S
+    {"gfx1152", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 4, 6.1, 120, 12, 64},     // 860M
+    {"gfx1153", 32, 16, 1024, 16, 128, 1024, 128, paired_quads, 1, 1.4, 120, 3, 64},      // 820M
+    {"gfx1200", 32, 16, 1536, 24, 128, 1024, 128, consecutive, 16, 25.6, 320, 103, 64},   // RX 9060 XT
     {"gfx1201", 32, 16, 1536, 24, 128, 1024, 128, consecutive, 32, 48.7, 640, 195, 64},   // RX 9070 XT
 };
 
@@ -93,11 +115,11 @@ std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool m
             mfma("f32.16x16x32.bf16", bf16, 32),
             mfma("i32.16x16x64.i8", i8, 64)};
   }
-  if (name != "gfx1100" && name != "gfx1201") return {};
+  if (!name.starts_with("gfx11") && !name.starts_with("gfx12")) return {};
   std::vector<MatrixInstruction> table = {sixteen_square("wmma.f32.16x16x16.f16", f16, 16, 2),
                                           sixteen_square("wmma.f32.16x16x16.bf16", bf16, 16, 2),
                                           sixteen_square("wmma.i32.16x16x16.iu8", i8, 16, 2)};
-  if (name == "gfx1201") return table;
+  if (name.starts_with("gfx12")) return table;
   // On RDNA3 both halves of the wave hold all of k, and they take the result's rows in turn.
   for (MatrixInstruction& instruction : table) {
     instruction.a = instruction.b = {{{{16, 1, 0}, {2, 0, 0}}}, {{{16, 0, 1}}}};

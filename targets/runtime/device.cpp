@@ -12,25 +12,15 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kind_names = {"host", "cuda", "rocm", "opencl"};
 
-struct Opened {
-  runtime::Platform* platform = nullptr;
-  std::string problem;
-};
-
-/// Never destroyed: at exit, the driver's library may be gone before we are.
+/// A failure is not remembered, since a framework that is imported later may bring its own driver. The
+/// platform is never destroyed: at exit, the driver's library may be gone before we are.
 template <auto Open>
-const Opened& open_once() {
-  static const Opened* const opened = [] {
-    try {
-      return new Opened{.platform = Open().release()};
-    } catch (const CallError& error) {
-      return new Opened{.problem = error.what()};
-    }
-  }();
-  return *opened;
+runtime::Platform& open_once() {
+  static runtime::Platform* const platform = Open().release();
+  return *platform;
 }
 
-const Opened& open(DeviceKind kind) {
+runtime::Platform& open(DeviceKind kind) {
   switch (kind) {
     case DeviceKind::cuda:
       return open_once<runtime::open_cuda>();
@@ -44,10 +34,9 @@ const Opened& open(DeviceKind kind) {
 }
 
 runtime::Platform& platform_with(Device device) {
-  const Opened& opened = open(device.kind);
-  if (opened.platform == nullptr) throw CallError(opened.problem);
-  const std::vector<DeviceInfo>& present = opened.platform->devices;
-  if (static_cast<size_t>(device.index) < present.size()) return *opened.platform;
+  runtime::Platform& platform = open(device.kind);
+  const std::vector<DeviceInfo>& present = platform.devices;
+  if (static_cast<size_t>(device.index) < present.size()) return platform;
   std::string list;
   for (const DeviceInfo& info : present) list += fmt::format("\n  {}  {}", info.device.str(), info.name);
   throw CallError(
@@ -69,8 +58,11 @@ std::string Device::str() const {
 }
 
 std::vector<DeviceInfo> devices(DeviceKind kind) {
-  const runtime::Platform* platform = open(kind).platform;
-  return platform != nullptr ? platform->devices : std::vector<DeviceInfo>{};
+  try {
+    return open(kind).devices;
+  } catch (const CallError&) {
+    return {};
+  }
 }
 
 const DeviceInfo& info_of(Device device) { return platform_with(device).devices[device.index]; }
@@ -113,6 +105,8 @@ Place Driver::locate(const ArrayView& array) const {
 Driver& driver_for(Device device, const Stream& stream) {
   return platform_with(device).driver(device.index, stream.handle());
 }
+
+DriverLimits limits_of(Device device) { return platform_with(device).limits(device.index); }
 
 }  // namespace runtime
 }  // namespace lanewise

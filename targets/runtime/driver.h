@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "targets/runtime/device_missing.h"
 #include "targets/runtime/kernel.h"
 
 // What the runtime needs of CUDA, HIP, OpenCL and the host. A `stream` is a Stream's handle. Any thread may
@@ -47,10 +48,11 @@ struct Place {
   int64_t capacity = -1;      // of ArrayView::data in bytes, if known
   bool needs_offset = false;  // no handle points at the element, so a kernel must add its origin
   bool read_only = false;     // kernels may not write the allocation
+  bool write_only = false;    // or may not read it
   bool is_foreign = false;    // it belongs to another OpenCL context
 };
 
-/// One device, and for OpenCL one context on it. It lives as long as the process.
+/// One device, and for CUDA and OpenCL one context on it. It lives as long as the process.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -60,6 +62,8 @@ class Driver {
 
   [[nodiscard]] virtual Place locate(const ArrayView& array) const;
   virtual std::shared_ptr<void> allocate(int64_t bytes) = 0;
+  /// Throws CallError if the stream cannot have workspace now.
+  virtual void require_workspace(void* /*stream*/) {}
   /// Memory for the work that is put on `stream` before the matching release.
   virtual void* acquire(int64_t bytes, void* stream) = 0;
   virtual void release(void* memory, void* stream) noexcept = 0;
@@ -79,6 +83,13 @@ class Driver {
   virtual double seconds_between(void* start, void* end) = 0;
 };
 
+/// What a device's driver lets a kernel use.
+struct DriverLimits {
+  int max_parameter_bytes = 4096;  // of one launch
+  int ptx_version = 0;             // 86 for 8.6; CUDA only
+  std::string obstacle;            // why no kernel can run, if none can
+};
+
 /// The devices of one kind.
 class Platform {
  public:
@@ -86,16 +97,18 @@ class Platform {
   /// For a platform that has devices.
   virtual int current() { return 0; }
   virtual Driver& driver(int index, void* stream) = 0;
+  [[nodiscard]] virtual DriverLimits limits(int /*index*/) const { return {}; }
 
   std::vector<DeviceInfo> devices;
 };
 
-/// Each throws CallError if the driver or a device is missing.
+/// Each throws DeviceMissing if there is no driver or no device, and CallError if the driver does not work.
 std::unique_ptr<Platform> open_host();
 std::unique_ptr<Platform> open_cuda();
 std::unique_ptr<Platform> open_rocm();
 std::unique_ptr<Platform> open_opencl();
 
 Driver& driver_for(Device device, const Stream& stream = {});
+DriverLimits limits_of(Device device);
 
 }  // namespace lanewise::runtime

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <cstddef>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -44,7 +46,6 @@ struct GpuFunctions {
   int (*create_stream)(void** stream, unsigned flags);
   int (*destroy_stream)(void* stream);
   int (*synchronize_stream)(void* stream);
-  int (*synchronize_device)();
   int (*is_capturing)(void* stream, int* status);
   int (*exchange_capture_mode)(int* mode);
 
@@ -54,13 +55,25 @@ struct GpuFunctions {
   int (*elapsed_milliseconds)(float* milliseconds, void* start, void* end);
 };
 
+/// Where work runs. Each context has modules and a default stream of its own.
+struct GpuContext {
+  int device = 0;
+  void* handle = nullptr;  // null for the device's primary context, which lives as long as the process
+  uint64_t id = 0;         // tells it from a destroyed one with the same handle
+
+  auto operator<=>(const GpuContext&) const = default;
+};
+
 /// A subclass binds `functions`, lists `devices`, calls create_drivers, and defines what differs.
 class GpuPlatform : public Platform {
  public:
-  Driver& driver(int index, void* /*stream*/) final { return *drivers_[index]; }
+  Driver& driver(int index, void* stream) final;
 
-  /// Makes `device` current on this thread. Returns what `leave` needs to undo that, or -1 if it already was.
-  virtual int enter(int device) = 0;
+  /// The context that `stream` belongs to on the calling thread.
+  virtual GpuContext context_of(int device, void* /*stream*/) { return {device}; }
+  /// Makes `context` current on this thread. Returns what `leave` needs to undo that, or -1 if it already
+  /// was.
+  virtual int enter(const GpuContext& context) = 0;
   virtual void leave(int previous) noexcept = 0;
   /// Loads the image on the current device, which is `device`.
   virtual void* load(const std::string& image, int device) = 0;
@@ -69,6 +82,16 @@ class GpuPlatform : public Platform {
   /// "CUDA_ERROR_OUT_OF_MEMORY (2)"
   [[nodiscard]] virtual std::string error_name(int status) const = 0;
 
+  /// Keeps the failure of the thread's last call from reaching the driver's other users.
+  virtual void forget_error() const noexcept {}
+
+  // Every status passes through one of these three.
+  bool succeeded(
+      int status) const noexcept {  // NOLINT(modernize-use-nodiscard): some failures change nothing
+    if (status != 0) [[unlikely]]
+      forget_error();
+    return status == 0;
+  }
   /// Throws a CallError that says what could not be done, unless `status` is 0.
   void check(int status, std::string_view action) const {
     if (status != 0) [[unlikely]]
@@ -76,13 +99,25 @@ class GpuPlatform : public Platform {
   }
   [[noreturn]] void fail(int status, std::string_view action) const;
 
+  /// For the workspace of all the contexts of a device. Null where there are no pools.
+  void* pool_of(int device);
+
   GpuFunctions functions{};
+  bool captures_pools = true;  // a graph can hold their allocations
 
  protected:
   void create_drivers();
 
  private:
-  std::vector<std::unique_ptr<Driver>> drivers_;
+  struct PerDevice {
+    std::unique_ptr<Driver> primary;
+    std::once_flag pool_tried;
+    void* pool = nullptr;
+  };
+
+  std::vector<PerDevice> per_device_;
+  std::mutex mutex_;
+  std::map<GpuContext, std::unique_ptr<Driver>> others_;
 };
 
 }  // namespace lanewise::runtime

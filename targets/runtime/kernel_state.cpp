@@ -48,7 +48,13 @@ const Module& KernelState::module(size_t n, Driver& driver, void* stream) {
   const Variant& compiled = variant(n);
   const std::lock_guard lock(mutex_);
   if (const Module* found = find()) return *found;
-  std::unique_ptr<Module> loaded = driver.load(compiled, stream);
+  std::unique_ptr<Module> loaded;
+  try {
+    loaded = driver.load(compiled, stream);
+  } catch (const CallError& error) {
+    throw CallError(
+        fmt::format("kernel '{}', built for '{}': {}", header_.contract.name, header_.target, error.what()));
+  }
   slot.modules = std::make_unique<Loaded>(Loaded{&driver, std::move(loaded), std::move(slot.modules)});
   slot.newest.store(slot.modules.get(), std::memory_order_release);
   return *slot.modules->module;
@@ -98,6 +104,8 @@ void KernelState::call(CallArguments arguments, const Stream& stream, bool launc
 
   read_strides(arguments, inputs.data());
   const size_t chosen = choose_variant(arrangement.packed, inputs.data());
+  if (arrangement.has_write_only) [[unlikely]]
+    check_readable(contract, arguments, driver, variant(chosen));
   const Module& loaded = module(chosen, driver, stream.handle());
   if (!launch) return;
   run_launches({.contract = contract,

@@ -117,6 +117,7 @@ void run_launches(const ReadyCall& call) {
   // All grids first, so that a refusal comes before anything is written.
   const Scratch<Grid> grids(launches.size());
   for (size_t n = 0; n < launches.size(); ++n) grids[n] = grid_of(call, launches[n]);
+  if (!call.variant.workspace.empty()) call.driver.require_workspace(call.stream);
 
   Buffers buffers(call);
   for (int n = 0; n < std::ssize(launches); ++n) {

@@ -2,9 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "targets/runtime/overlap.h"
 #include "targets/runtime/saturating.h"
 #include "targets/runtime/scratch.h"
+#include "targets/runtime/variant.h"
 
 namespace lanewise::runtime {
 namespace {
@@ -59,6 +62,7 @@ Footprint check_array(const Contract& contract, size_t n, const ArrayView& array
   if (place.is_foreign)
     refuse(contract, n, "expected a buffer of the queue's OpenCL context, got something else");
   if (is_output && place.read_only) refuse(contract, n, "expected a writable output, got a read-only buffer");
+  arrangement.has_write_only |= place.write_only;
   if (place.capacity >= 0 && (array.byte_offset + low < 0 || array.byte_offset + high > place.capacity)) {
     refuse(contract, n,
            fmt::format("expected elements within its buffer of {} bytes, got bytes {} to {}", place.capacity,
@@ -126,6 +130,20 @@ Arrangement check_memory(const Contract& contract, CallArguments arguments, cons
     }
   }
   return arrangement;
+}
+
+void check_readable(const Contract& contract, CallArguments arguments, const Driver& driver,
+                    const Variant& variant) {
+  for (const Launch& launch : variant.launches) {
+    for (const int n : launch.buffers) {
+      if (n >= std::ssize(arguments) || std::ranges::count(launch.unread, n) > 0) continue;
+      const ArrayView& array = *arguments[n].array();
+      if (array.size() == 0 || !driver.locate(array).write_only) continue;
+      refuse(contract, n,
+             "expected a buffer that the kernel can read, got a write-only one; create it with "
+             "CL_MEM_READ_WRITE");
+    }
+  }
 }
 
 }  // namespace lanewise::runtime

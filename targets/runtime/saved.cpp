@@ -22,7 +22,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelHeader, target, kind, contract)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch::Parameter, scalar, index, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch::TensorMap, buffer, element_bytes, shape, strides, box)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Launch, name, buffers, parameters, block, grid, steps,
-                                                tensor_maps)
+                                                tensor_maps, unread)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workspace, bytes, first, last)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Variant, packed, condition, max_grid, workspace, launches)
 

@@ -4,27 +4,42 @@
 #include <fmt/format.h>
 
 #include <cstdlib>
-#include <vector>
 
-#include "ir/support/error.h"
+#include "targets/runtime/device_missing.h"
 
 namespace lanewise::runtime {
+namespace {
 
-SharedLibrary::SharedLibrary(const char* what, const char* variable, std::initializer_list<const char*> names)
-    : what_(what) {
-  std::vector<const char*> candidates = names;
-  if (const char* chosen = std::getenv(variable); chosen != nullptr && *chosen != 0) candidates = {chosen};
-  for (const char* name : candidates) {
-    if (handle_ == nullptr) handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+std::string chosen_by(const char* variable) {
+  const char* path = std::getenv(variable);
+  return path != nullptr ? path : "";
+}
+
+void* first_loaded(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD)) return handle;
   }
+  return nullptr;
+}
+
+}  // namespace
+
+SharedLibrary::SharedLibrary(const char* what, const char* variable, std::vector<std::string> names)
+    : what_(what) {
+  if (const std::string chosen = chosen_by(variable); !chosen.empty()) names = {chosen};
+  handle_ = first_loaded(names);
   std::string first_error;
-  for (const char* name : candidates) {
-    if (handle_ == nullptr) handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+  for (const std::string& name : names) {
+    if (handle_ == nullptr) handle_ = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle_ != nullptr) return;
     if (first_error.empty()) first_error = dlerror();
   }
-  throw CallError(
+  throw DeviceMissing(
       fmt::format("{} was not found ({}); install it, or set {} to its path", what, first_error, variable));
+}
+
+bool SharedLibrary::is_at_hand(const char* variable, const std::vector<std::string>& names) {
+  return !chosen_by(variable).empty() || first_loaded(names) != nullptr;
 }
 
 void* SharedLibrary::find(const char* name, bool is_required) const {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <initializer_list>
+#include <string>
+#include <vector>
 
 namespace lanewise::runtime {
 
@@ -9,8 +10,10 @@ class SharedLibrary {
  public:
   /// Opens the file that the environment variable `variable` names; or else one of `names` that the process
   /// already has, since a framework's streams and memory belong to its own copy; or else the first that
-  /// loads. Throws CallError, calling the library `what`.
-  SharedLibrary(const char* what, const char* variable, std::initializer_list<const char*> names);
+  /// loads. Throws DeviceMissing, calling the library `what`.
+  SharedLibrary(const char* what, const char* variable, std::vector<std::string> names);
+  /// Whether the variable is set, or the process already has one of `names`.
+  static bool is_at_hand(const char* variable, const std::vector<std::string>& names);
 
   /// Throws CallError if there is no such function.
   template <class Function>

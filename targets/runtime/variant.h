@@ -50,6 +50,7 @@ struct Launch {
   std::array<Formula, 3> grid;
   Formula steps;
   std::vector<TensorMap> tensor_maps;
+  std::vector<int> unread;  // those of `buffers` that it is known only to write
 };
 
 /// Memory that is held from before the launch `first` until after the launch `last`.

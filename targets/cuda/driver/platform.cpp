@@ -3,6 +3,7 @@
 #include <atomic>
 #include <bit>
 
+#include "targets/cuda/driver/ptx.h"
 #include "targets/runtime/gpu_platform.h"
 #include "targets/runtime/shared_library.h"
 
@@ -23,21 +24,40 @@ enum DeviceAttribute : uint8_t {
 };
 constexpr int function_max_dynamic_shared_bytes = 8;
 constexpr int jit_error_log = 5, jit_error_log_bytes = 6;
+constexpr int error_stub_library = 34, error_no_device = 100;
+constexpr uintptr_t last_default_stream = 2;  // null, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD
+
+/// What follows a directive on its line: "8.6" for ".version".
+std::string_view directive(std::string_view ptx, std::string_view name) {
+  const size_t start = ptx.find(fmt::format("\n{} ", name));
+  if (start == std::string_view::npos) return "";
+  ptx.remove_prefix(start + name.size() + 2);
+  return ptx.substr(0, ptx.find_first_of(",\n"));
+}
+
+/// 86 for "8.6", and 90 for "sm_90a".
+int digits_of(std::string_view text) {
+  int number = 0;
+  for (const char c : text.substr(0, 8)) number = c >= '0' && c <= '9' ? number * 10 + (c - '0') : number;
+  return number;
+}
 
 class Cuda : public GpuPlatform {
  public:
   Cuda() {
-    bind(SharedLibrary("the NVIDIA driver", "LANEWISE_CUDA_LIBRARY", {"libcuda.so.1"}));
-    int count = 0;
-    int status = initialise_(0);
-    if (status == 0) status = count_devices_(&count);
-    if (status != 0 || count == 0) {
-      throw CallError(fmt::format("no CUDA device was found: the driver reports {}",
-                                  status != 0 ? error_name(status) : "none"));
-    }
+    const SharedLibrary library("the NVIDIA driver", "LANEWISE_CUDA_LIBRARY", {"libcuda.so.1"});
+    const int count = count_devices(library);
+    bind(library);
+    check(driver_version_(&version_), "tell its version");
     for (int n = 0; n < count; ++n) devices.push_back(describe(n));
-    contexts_ = std::vector<std::atomic<void*>>(count);
+    primary_contexts_ = std::vector<std::atomic<void*>>(count);
     create_drivers();
+  }
+
+  [[nodiscard]] DriverLimits limits(int /*index*/) const override {
+    using namespace targets::cuda;  // NOLINT(google-build-using-namespace)
+    const int ptx = newest_ptx_of(version_);
+    return {ptx >= long_parameters_ptx ? long_parameter_bytes : short_parameter_bytes, ptx};
   }
 
   int current() override {
@@ -47,13 +67,22 @@ class Cuda : public GpuPlatform {
                                                                                                   : 0;
   }
 
-  int enter(int device) override {
-    void* wanted = contexts_[device].load(std::memory_order_acquire);
-    if (wanted == nullptr) [[unlikely]] {
-      // The primary context is the one that the CUDA runtime, and so every framework, uses.
-      check(retain_primary_context_(&wanted, device), "create a context");
-      contexts_[device].store(wanted, std::memory_order_release);
-    }
+  /// A default stream means another one in each context, such as a green context or one of PyCUDA's.
+  GpuContext context_of(int device, void* stream) override {
+    const bool is_default = reinterpret_cast<uintptr_t>(stream) <= last_default_stream;
+    GpuContext context{device};
+    // Drivers that name no context for a green context's stream run the primary one's kernels on it.
+    const int status =
+        is_default ? current_context_(&context.handle) : stream_context_(stream, &context.handle);
+    if (status != 0 || context.handle == nullptr || context.handle == primary_context(device))
+      return {device};
+    if (is_default && current() != device) return {device};
+    if (context_id_ != nullptr) context_id_(context.handle, &context.id);
+    return context;
+  }
+
+  int enter(const GpuContext& context) override {
+    void* wanted = context.handle != nullptr ? context.handle : primary_context(context.device);
     // These fail only at exit, and then so does the call that follows.
     void* current = nullptr;
     current_context_(&current);
@@ -73,9 +102,11 @@ class Cuda : public GpuPlatform {
     const int status =
         functions.load_module(&module, image.c_str(), options.size(), options.data(), values.data());
     if (status == 0) return module;
-    throw CallError(fmt::format("the driver could not load the kernel on {} ({}): {}\n{}",
-                                devices[device].name, devices[device].architecture, error_name(status),
-                                log.data()));
+    const DeviceInfo& info = devices[device];
+    const std::string reason = mismatch(image, info);
+    throw CallError(fmt::format("the driver could not load it on {} ({}): {}\n{}", info.name,
+                                info.architecture, error_name(status),
+                                reason.empty() ? log.data() : reason.c_str()));
   }
 
   void allow_shared_bytes(void* function, int bytes) override {
@@ -103,6 +134,46 @@ class Cuda : public GpuPlatform {
   }
 
  private:
+  /// Before anything else is bound, since a driver with no device may be of any age.
+  int count_devices(const SharedLibrary& library) {
+    library.bind(initialise_, "cuInit");
+    library.bind(error_name_, "cuGetErrorName");
+    library.bind(count_devices_, "cuDeviceGetCount");
+    int count = 0;
+    int status = initialise_(0);
+    if (status == 0) status = count_devices_(&count);
+    if (status != error_no_device && status != error_stub_library) check(status, "start CUDA");
+    if (status == 0 && count > 0) return count;
+    throw DeviceMissing(fmt::format("no CUDA device was found: the driver reports {}",
+                                    status != 0 ? error_name(status) : "none"));
+  }
+
+  /// The one that the CUDA runtime, and so every framework, uses unless told otherwise.
+  void* primary_context(int device) {
+    void* context = primary_contexts_[device].load(std::memory_order_acquire);
+    if (context == nullptr) [[unlikely]] {
+      check(retain_primary_context_(&context, device), "create a context");
+      primary_contexts_[device].store(context, std::memory_order_release);
+    }
+    return context;
+  }
+
+  /// Why PTX does not suit the device or its driver, if it does not.
+  [[nodiscard]] std::string mismatch(std::string_view ptx, const DeviceInfo& info) const {
+    const std::string_view version = directive(ptx, ".version"), target = directive(ptx, ".target");
+    const int needed = digits_of(target), present = digits_of(info.architecture);
+    const bool is_specific = target.ends_with('a');
+    if (is_specific ? needed != present : needed > present) {
+      return fmt::format("Code for {} runs on {} GPU. Build it for 'cuda', on this one.", target,
+                         is_specific ? "no other kind of" : "no earlier");
+    }
+    if (digits_of(version) <= targets::cuda::newest_ptx_of(version_)) return "";
+    return fmt::format(
+        "PTX {} needs a driver for CUDA {}, and this one is for {}.{}. Update it, or build for 'cuda' under "
+        "it.",
+        version, targets::cuda::cuda_release_for(digits_of(version)), version_ / 1000, version_ % 1000 / 10);
+  }
+
   /// A CUdevice is its own ordinal.
   [[nodiscard]] DeviceInfo describe(int device) const {
     const auto attribute = [&](DeviceAttribute which) {
@@ -125,14 +196,14 @@ class Cuda : public GpuPlatform {
 
   /// Every driver since CUDA 11.2 has these names.
   void bind(const SharedLibrary& library) {
-    library.bind(initialise_, "cuInit");
-    library.bind(error_name_, "cuGetErrorName");
-    library.bind(count_devices_, "cuDeviceGetCount");
+    library.bind(driver_version_, "cuDriverGetVersion");
     library.bind(device_name_, "cuDeviceGetName");
     library.bind(device_attribute_, "cuDeviceGetAttribute");
     library.bind(retain_primary_context_, "cuDevicePrimaryCtxRetain");
     library.bind(current_context_, "cuCtxGetCurrent");
     library.bind(current_device_, "cuCtxGetDevice");
+    library.bind(stream_context_, "cuStreamGetCtx");
+    library.bind_if_present(context_id_, "cuCtxGetId");
     library.bind(push_context_, "cuCtxPushCurrent_v2");
     library.bind(pop_context_, "cuCtxPopCurrent_v2");
     library.bind(set_function_attribute_, "cuFuncSetAttribute");
@@ -155,7 +226,6 @@ class Cuda : public GpuPlatform {
     library.bind(functions.create_stream, "cuStreamCreate");
     library.bind(functions.destroy_stream, "cuStreamDestroy_v2");
     library.bind(functions.synchronize_stream, "cuStreamSynchronize");
-    library.bind(functions.synchronize_device, "cuCtxSynchronize");
     library.bind(functions.is_capturing, "cuStreamIsCapturing");
     library.bind(functions.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
     library.bind(functions.create_event, "cuEventCreate");
@@ -166,12 +236,15 @@ class Cuda : public GpuPlatform {
 
   int (*initialise_)(unsigned flags) = nullptr;
   int (*error_name_)(int status, const char** name) = nullptr;
+  int (*driver_version_)(int* version) = nullptr;
   int (*count_devices_)(int* count) = nullptr;
   int (*device_name_)(char* name, int length, int device) = nullptr;
   int (*device_attribute_)(int* value, int attribute, int device) = nullptr;
   int (*retain_primary_context_)(void** context, int device) = nullptr;
   int (*current_context_)(void** context) = nullptr;
   int (*current_device_)(int* device) = nullptr;
+  int (*stream_context_)(void* stream, void** context) = nullptr;
+  int (*context_id_)(void* context, uint64_t* id) = nullptr;
   int (*push_context_)(void* context) = nullptr;
   int (*pop_context_)(void** context) = nullptr;
   int (*set_function_attribute_)(void* function, int attribute, int value) = nullptr;
@@ -179,7 +252,8 @@ class Cuda : public GpuPlatform {
                         const uint64_t* strides, const uint32_t* box, const uint32_t* steps, int interleave,
                         int swizzle, int promotion, int fill) = nullptr;
 
-  std::vector<std::atomic<void*>> contexts_;
+  int version_ = 0;
+  std::vector<std::atomic<void*>> primary_contexts_;
 };
 
 }  // namespace

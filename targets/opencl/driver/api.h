@@ -16,7 +16,7 @@ namespace lanewise::runtime::opencl {
   each(clEnqueueWriteBuffer) each(clEnqueueReadBuffer) each(clEnqueueFillBuffer) \
   each(clCreateProgramWithSource) each(clBuildProgram) each(clGetProgramBuildInfo) each(clReleaseProgram) \
   each(clCreateKernel) each(clSetKernelArg) each(clEnqueueNDRangeKernel) each(clReleaseKernel) \
-  each(clGetEventProfilingInfo) each(clReleaseEvent)
+  each(clGetKernelWorkGroupInfo) each(clGetEventProfilingInfo) each(clReleaseEvent)
 // clang-format on
 
 struct Api {

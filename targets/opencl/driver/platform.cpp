@@ -7,7 +7,10 @@
 #include <utility>
 
 #include "targets/opencl/driver/api.h"
+#include "targets/opencl/driver/limits.h"
+#include "targets/rocm/driver/infinity_cache.h"
 #include "targets/runtime/driver.h"
+#include "targets/runtime/parameters.h"
 #include "targets/runtime/variant.h"
 
 namespace lanewise::runtime {
@@ -44,8 +47,7 @@ std::string build_options(cl_device_id device, std::string_view source) {
   const auto floats = query<cl_device_fp_config>(get, device, CL_DEVICE_SINGLE_FP_CONFIG);
   if ((floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0)
     options += " -cl-fp32-correctly-rounded-divide-sqrt";
-  if (query_text(get, device, CL_DEVICE_EXTENSIONS).find("cl_nv_device_attribute_query") !=
-      std::string::npos) {
+  if (is_nvidia(device)) {
     constexpr cl_device_info compute_capability_major = 0x4000;
     options += fmt::format(" -DLW_NVIDIA_MAJOR={}", query<cl_uint>(get, device, compute_capability_major));
   }
@@ -58,6 +60,9 @@ class Program : public Module {
  public:
   Program(const Variant& variant, cl_context context, cl_device_id device, cl_command_queue default_queue)
       : variant_(variant), default_queue_(default_queue) {
+    if (const auto excess = excess_parameters(variant, limits_of(device).max_parameter_bytes,
+                                              query_text(api().clGetDeviceInfo, device, CL_DEVICE_NAME)))
+      throw CallError(*excess);
     const char* source = variant.compiled.image.c_str();
     program_ = {create("read a program", api().clCreateProgramWithSource, context, 1, &source, nullptr),
                 api().clReleaseProgram};
@@ -71,6 +76,7 @@ class Program : public Module {
       kernels_.emplace_back(
           create("find a kernel", api().clCreateKernel, program_.get(), launch.name.c_str()),
           api().clReleaseKernel);
+      check_kernel(kernels_.back().get(), launch, device);
     }
   }
 
@@ -117,10 +123,12 @@ class Context : public Driver {
     auto* buffer = static_cast<cl_mem>(array.data);
     const auto get = api().clGetMemObjectInfo;
     if (query<cl_context>(get, buffer, CL_MEM_CONTEXT) != context_) return {.is_foreign = true};
+    const auto flags = query<cl_mem_flags>(get, buffer, CL_MEM_FLAGS);
     Place place{.address = array.byte_offset,
                 .capacity = static_cast<int64_t>(query<size_t>(get, buffer, CL_MEM_SIZE)),
                 .needs_offset = array.byte_offset != 0,
-                .read_only = (query<cl_mem_flags>(get, buffer, CL_MEM_FLAGS) & CL_MEM_READ_ONLY) != 0};
+                .read_only = (flags & CL_MEM_READ_ONLY) != 0,
+                .write_only = (flags & CL_MEM_WRITE_ONLY) != 0};
     if (void* host = query<void*>(get, buffer, CL_MEM_HOST_PTR)) {
       place.address += reinterpret_cast<intptr_t>(host);  // it may be misaligned, or back other buffers too
     } else {
@@ -256,17 +264,20 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device, int index) {
   check(get(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, block.size() * sizeof(size_t), block.data(), nullptr),
         "describe a device");
   block.resize(3, 1);
+  const std::string name = query_text(get, device, CL_DEVICE_NAME);  // on AMD, the architecture
+  const auto cache_bytes =
+      static_cast<int64_t>(query<cl_ulong>(get, device, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE));
   return {.device = {DeviceKind::opencl, index},
-          .name = query_text(get, device, CL_DEVICE_NAME),
+          .name = name,
           .platform = query_text(api().clGetPlatformInfo, platform, CL_PLATFORM_NAME),
           .vendor = query_text(get, device, CL_DEVICE_VENDOR),
           .is_gpu = (query<cl_device_type>(get, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0,
-          .has_f64 = query_text(get, device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos,
+          .has_f64 = has_extension(device, "cl_khr_fp64"),
           .processors = static_cast<int>(query<cl_uint>(get, device, CL_DEVICE_MAX_COMPUTE_UNITS)),
           .max_threads = static_cast<int>(query<size_t>(get, device, CL_DEVICE_MAX_WORK_GROUP_SIZE)),
           .max_block = {block.begin(), block.end()},
           .max_shared_bytes = static_cast<int64_t>(query<cl_ulong>(get, device, CL_DEVICE_LOCAL_MEM_SIZE)),
-          .cache_bytes = static_cast<int64_t>(query<cl_ulong>(get, device, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE))};
+          .cache_bytes = std::max(cache_bytes, infinity_cache_bytes(name))};
 }
 
 class AllPlatforms : public Platform {
@@ -275,19 +286,24 @@ class AllPlatforms : public Platform {
     for (cl_platform_id platform : list<cl_platform_id>(api().clGetPlatformIDs)) {
       for (cl_device_id device : list<cl_device_id>(api().clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL)) {
         devices.push_back(describe(platform, device, static_cast<int>(devices.size())));
-        own_.push_back({.platform = platform, .device = device});
+        own_.push_back({.platform = platform, .device = device, .limits = limits_of(device)});
       }
     }
     if (devices.empty()) {
-      throw CallError(
+      throw DeviceMissing(
           "no OpenCL device was found: install your GPU's OpenCL driver, or PoCL to run on the CPU");
     }
   }
 
+  /// A GPU that cannot be used comes before any CPU, so that its obstacle is heard of.
   int current() override {
-    const auto gpu = std::ranges::find(devices, true, &DeviceInfo::is_gpu);
-    return gpu != devices.end() ? gpu->device.index : 0;
+    const auto rank = [&](const DeviceInfo& info) {
+      return std::pair(!info.is_gpu, !own_[info.device.index].limits.obstacle.empty());
+    };
+    return std::ranges::min_element(devices, {}, rank)->device.index;
   }
+
+  [[nodiscard]] DriverLimits limits(int index) const override { return own_[index].limits; }
 
   /// A queue decides the context and the device, whatever `index` says.
   Driver& driver(int index, void* stream) override {
@@ -307,18 +323,21 @@ class AllPlatforms : public Platform {
   struct Own {
     cl_platform_id platform = nullptr;
     cl_device_id device = nullptr;
+    DriverLimits limits;
     Context* context = nullptr;  // created on first use
   };
 
   Context& context_for(cl_context context, cl_device_id device, cl_command_queue default_queue) {
     const auto found = contexts_.find({context, device});
     if (found != contexts_.end() && default_queue == nullptr) return *found->second;
+    if (const std::string obstacle = limits_of(device).obstacle; !obstacle.empty()) throw CallError(obstacle);
     // Our own context may have the address of one that a user has released.
     return *(contexts_[{context, device}] = &all_contexts_.emplace_back(context, device, default_queue));
   }
 
   Context& own_context(Own& own) {
     if (own.context != nullptr) return *own.context;
+    if (!own.limits.obstacle.empty()) throw CallError(own.limits.obstacle);
     const std::array<cl_context_properties, 3> properties = {
         CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(own.platform), 0};
     cl_context context = create("create a context", api().clCreateContext, properties.data(), 1, &own.device,

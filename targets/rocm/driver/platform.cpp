@@ -1,10 +1,18 @@
+#include <elf.h>
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "targets/rocm/driver/infinity_cache.h"
+#include "targets/rocm/driver/library.h"
 #include "targets/runtime/gpu_platform.h"
-#include "targets/runtime/shared_library.h"
 
 namespace lanewise::runtime {
 namespace {
+
+constexpr int major_unit = 10'000'000, minor_unit = 100'000;  // of a version
+constexpr int error_no_device = 100, error_invalid_device = 101;
+constexpr char abi_of_version_4 = 2;  // in a code object's header
 
 /// hipDeviceProp_t as HIP 5 has it. HIP 6 changed the struct, and gave the function that fills the new one a
 /// new symbol; the plain hipGetDeviceProperties still fills this one.
@@ -26,17 +34,12 @@ struct DeviceProperties {
 class Hip : public GpuPlatform {
  public:
   Hip() {
-    bind(SharedLibrary("the HIP runtime", "LANEWISE_HIP_LIBRARY",
-                       {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5",
-                        "/opt/rocm/lib/libamdhip64.so"}));
-    int count = 0;
-    const int status = count_devices_(&count);
-    if (status != 0 || count == 0) {
-      throw CallError(
-          fmt::format("no ROCm device was found: HIP reports {}", status != 0 ? error_name(status) : "none"));
-    }
+    const SharedLibrary library = open_hip_library();
+    const int count = count_devices(library);
+    bind(library);
     int version = 0;
     check(runtime_version_(&version), "tell its version");
+    captures_pools = version >= 5 * major_unit + 5 * minor_unit;
     for (int n = 0; n < count; ++n) devices.push_back(describe(n, version));
     create_drivers();
   }
@@ -47,20 +50,30 @@ class Hip : public GpuPlatform {
     return device;
   }
 
-  int enter(int device) override {
-    int previous = device;
-    get_device_(&previous);
-    return previous != device && set_device_(device) == 0 ? previous : -1;
+  int enter(const GpuContext& context) override {
+    int previous = context.device;
+    succeeded(get_device_(&previous));
+    return previous != context.device && succeeded(set_device_(context.device)) ? previous : -1;
   }
 
-  void leave(int previous) noexcept override { set_device_(previous); }
+  void leave(int previous) noexcept override { succeeded(set_device_(previous)); }
+
+  /// From HIP 7 on, an error stays until it is fetched, and PyTorch would take it for that of its next
+  /// launch.
+  void forget_error() const noexcept override {
+    if (fetch_last_error_ != nullptr) fetch_last_error_();
+  }
 
   void* load(const std::string& image, int device) override {
     void* module = nullptr;
     const int status = functions.load_module(&module, image.data(), 0, nullptr, nullptr);
-    if (status == 0) return module;
-    throw CallError(fmt::format("the driver could not load the kernel: {}; {} needs one built for 'rocm:{}'",
-                                error_name(status), devices[device].name, devices[device].architecture));
+    if (succeeded(status)) return module;
+    const DeviceInfo& info = devices[device];
+    const bool is_too_new =
+        info.hip_version < 6 && image.size() > EI_ABIVERSION && image[EI_ABIVERSION] > abi_of_version_4;
+    throw CallError(fmt::format(
+        "the driver could not load it: {}; {}{} needs one built for 'rocm:{}'", error_name(status),
+        is_too_new ? "its code object is for HIP 6 or later, and " : "", info.name, info.architecture));
   }
 
   [[nodiscard]] std::string error_name(int status) const override {
@@ -68,10 +81,25 @@ class Hip : public GpuPlatform {
   }
 
  private:
+  /// Before anything else is bound, since a runtime with no device may be of any age.
+  int count_devices(const SharedLibrary& library) {
+    library.bind(error_name_, "hipGetErrorName");
+    library.bind_if_present(fetch_last_error_, "hipGetLastError");
+    library.bind(count_devices_, "hipGetDeviceCount");
+    int count = 0;
+    const int status = count_devices_(&count);
+    if (succeeded(status) && count > 0) return count;
+    if (is_amd_gpu_forbidden())
+      throw CallError(
+          "this user may not open /dev/kfd, which leads to the AMD GPU; join the group that owns it");
+    if (status != error_no_device && status != error_invalid_device) check(status, "start HIP");
+    throw DeviceMissing(
+        fmt::format("no ROCm device was found: HIP reports {}", status != 0 ? error_name(status) : "none"));
+  }
+
   [[nodiscard]] DeviceInfo describe(int device, int version) const {
     DeviceProperties properties{};
     check(device_properties_(&properties, device), "describe a device");
-    constexpr int major_unit = 10'000'000;
     return {.device = {DeviceKind::rocm, device},
             .name = properties.name.data(),
             .architecture = properties.architecture.data(),
@@ -80,14 +108,13 @@ class Hip : public GpuPlatform {
             .max_threads = properties.max_threads,
             .max_block = {properties.max_block.begin(), properties.max_block.end()},
             .max_shared_bytes = static_cast<int64_t>(properties.shared_bytes_per_block),
-            .cache_bytes = properties.l2_bytes,
+            .cache_bytes =
+                std::max<int64_t>(properties.l2_bytes, infinity_cache_bytes(properties.architecture.data())),
             .hip_version = version / major_unit};
   }
 
   void bind(const SharedLibrary& library) {
-    library.bind(error_name_, "hipGetErrorName");
     library.bind(runtime_version_, "hipRuntimeGetVersion");
-    library.bind(count_devices_, "hipGetDeviceCount");
     library.bind(device_properties_, "hipGetDeviceProperties");
     library.bind(get_device_, "hipGetDevice");
     library.bind(set_device_, "hipSetDevice");
@@ -109,7 +136,6 @@ class Hip : public GpuPlatform {
     library.bind(functions.create_stream, "hipStreamCreateWithFlags");
     library.bind(functions.destroy_stream, "hipStreamDestroy");
     library.bind(functions.synchronize_stream, "hipStreamSynchronize");
-    library.bind(functions.synchronize_device, "hipDeviceSynchronize");
     library.bind(functions.is_capturing, "hipStreamIsCapturing");
     library.bind(functions.exchange_capture_mode, "hipThreadExchangeStreamCaptureMode");
     library.bind(functions.create_event, "hipEventCreateWithFlags");
@@ -119,6 +145,7 @@ class Hip : public GpuPlatform {
   }
 
   const char* (*error_name_)(int status) = nullptr;
+  int (*fetch_last_error_)() = nullptr;
   int (*runtime_version_)(int* version) = nullptr;
   int (*count_devices_)(int* count) = nullptr;
   int (*device_properties_)(DeviceProperties* properties, int device) = nullptr;

@@ -2,13 +2,13 @@
 
 #include <elf.h>
 
-#include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "tests/targets/launcher/stand_in.h"
 
 using stand_in::driver;
+using stand_in::installation;
 
 namespace {
 
@@ -18,32 +18,44 @@ hipError_t succeed(const Action& action) {
   return hipSuccess;
 }
 
+/// As HIP 7 does, it keeps the error until it is fetched.
+hipError_t fail(hipError_t error) {
+  stand_in::last_error() = error;
+  return error;
+}
+
+bool is_before_5_5() { return installation().hip_version < 50500000; }
+
 }  // namespace
 
 const char* hipGetErrorName(hipError_t error) {
-  return error == hipErrorOutOfMemory ? "hipErrorOutOfMemory" : "hipErrorNoBinaryForGpu";
+  return error == hipErrorOutOfMemory      ? "hipErrorOutOfMemory"
+         : error == hipErrorNoBinaryForGpu ? "hipErrorNoBinaryForGpu"
+                                           : "hipErrorUnknown";
 }
+hipError_t hipGetLastError() { return static_cast<hipError_t>(std::exchange(stand_in::last_error(), 0)); }
 hipError_t hipRuntimeGetVersion(int* version) {
-  const char* chosen = std::getenv("STAND_IN_HIP_VERSION");
-  return succeed([&] { *version = chosen != nullptr ? std::stoi(chosen) : HIP_VERSION; });
+  return succeed([&] { *version = installation().hip_version; });
 }
 hipError_t hipGetDeviceCount(int* count) {
+  if (installation().start_error != 0) return fail(static_cast<hipError_t>(installation().start_error));
   return succeed([&] { *count = 2; });
 }
 hipError_t hipGetDevice(int* id) {
-  return succeed([&] { *id = stand_in::current_device(); });
+  return succeed([&] { *id = stand_in::current_context()->device; });
 }
 hipError_t hipSetDevice(int id) {
-  return succeed([&] { stand_in::current_device() = id; });
+  return succeed([&] { stand_in::contexts() = {stand_in::primary_context(id)}; });
 }
 hipError_t hipDeviceSynchronize() {
-  return succeed([] { driver().require(!driver().capturing, "a wait during a capture"); });
+  return succeed([] { driver().synchronize_device(); });
 }
 
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
   std::memset(properties, 0x55, sizeof *properties);
   std::strcpy(properties->name, "Stand-in");
-  std::strcpy(properties->gcnArchName, "gfx90a:sramecc+:xnack-");
+  const std::string architecture = installation().processor + installation().features;
+  std::memcpy(properties->gcnArchName, architecture.c_str(), architecture.size() + 1);
   properties->multiProcessorCount = 104;
   properties->sharedMemPerBlock = 65536;
   properties->l2CacheSize = 1 << 23;
@@ -57,16 +69,20 @@ hipError_t hipModuleLoadDataEx(hipModule_t* module, const void* image, unsigned,
   const auto* header = static_cast<const Elf64_Ehdr*>(image);
   const std::string bytes(static_cast<const char*>(image),
                           header->e_shoff + size_t{header->e_shnum} * header->e_shentsize);
-  if (bytes.find("gfx90a") == std::string::npos) return hipErrorNoBinaryForGpu;
-  return succeed([&] { *module = static_cast<hipModule_t>(driver().load(bytes)); });
+  const bool is_too_new = is_before_5_5() && header->e_ident[EI_ABIVERSION] > 2;
+  if (is_too_new || bytes.find(installation().processor) == std::string::npos)
+    return fail(hipErrorNoBinaryForGpu);
+  return succeed([&] { *module = reinterpret_cast<hipModule_t>(driver().load(bytes)); });
 }
-hipError_t hipModuleUnload(hipModule_t) {
-  return succeed([] { ++driver().unloaded; });
+hipError_t hipModuleUnload(hipModule_t module) {
+  return succeed([&] { driver().unload(module); });
 }
 hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, const char* name) {
   return succeed([&] { *function = reinterpret_cast<hipFunction_t>(driver().function(module, name)); });
 }
-hipError_t hipFuncGetAttribute(int*, hipFunction_attribute, hipFunction_t) { return hipErrorNotSupported; }
+hipError_t hipFuncGetAttribute(int*, hipFunction_attribute, hipFunction_t) {
+  return fail(hipErrorNotSupported);
+}
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                                  unsigned by, unsigned bz, unsigned, hipStream_t stream, void** values,
                                  void**) {
@@ -77,28 +93,29 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gx, unsigned g
 }
 
 hipError_t hipMalloc(void** memory, size_t bytes) {
-  driver().unsafe("an allocation");
   return succeed([&] { *memory = driver().allocate(bytes); });
 }
 hipError_t hipFree(void* memory) {
-  driver().unsafe("a free");
   return succeed([&] { driver().free(memory); });
 }
 hipError_t hipMemPoolCreate(hipMemPool_t* pool, const hipMemPoolProps* properties) {
   const hipMemPoolProps copy = *properties;
-  driver().unsafe("a new pool");
+  if (!installation().has_pools) return fail(hipErrorNotSupported);
   driver().require(copy.allocType == hipMemAllocationTypePinned &&
                        copy.location.type == hipMemLocationTypeDevice &&
                        copy.reserved[sizeof copy.reserved - 1] == 0,
                    "wrong pool properties");
-  return succeed([&] { *pool = static_cast<hipMemPool_t>(stand_in::Driver::handle_on(copy.location.id)); });
+  return succeed([&] { *pool = static_cast<hipMemPool_t>(driver().create_pool(copy.location.id)); });
 }
 hipError_t hipMemPoolSetAttribute(hipMemPool_t, hipMemPoolAttr attribute, void*) {
   return succeed(
       [&] { driver().require(attribute == hipMemPoolAttrReleaseThreshold, "wrong pool attribute"); });
 }
 hipError_t hipMallocFromPoolAsync(void** memory, size_t bytes, hipMemPool_t pool, hipStream_t stream) {
-  return driver().take_workspace(memory, bytes, pool, stream) ? hipSuccess : hipErrorOutOfMemory;
+  driver().require(!is_before_5_5() || !driver().is_capturing(stream),
+                   "workspace that the graph will not own");
+  const bool has_memory = driver().take_workspace(memory, bytes, pool, stream);
+  return has_memory || installation().hip_version < 60000000 ? hipSuccess : fail(hipErrorOutOfMemory);
 }
 hipError_t hipFreeAsync(void* memory, hipStream_t stream) {
   return succeed([&] { driver().give_workspace(memory, stream); });
@@ -109,36 +126,38 @@ hipError_t hipMemcpyHtoDAsync(hipDeviceptr_t to, void* from, size_t bytes, hipSt
 hipError_t hipMemcpyDtoHAsync(void* to, hipDeviceptr_t from, size_t bytes, hipStream_t) {
   return succeed([&] { std::memcpy(to, from, bytes); });
 }
-hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char value, size_t bytes, hipStream_t) {
-  return succeed([&] { std::memset(to, value, bytes); });
+hipError_t hipMemsetD8Async(hipDeviceptr_t, unsigned char, size_t bytes, hipStream_t) {
+  return succeed([&] { driver().cleared_bytes = bytes; });
 }
 
 hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned) {
-  return succeed([&] { *stream = static_cast<hipStream_t>(driver().allocate(1)); });
+  return succeed([&] { *stream = reinterpret_cast<hipStream_t>(driver().create_stream()); });
 }
 hipError_t hipStreamDestroy(hipStream_t stream) {
-  return succeed([&] { driver().free(stream); });
+  return succeed([&] { driver().destroy_stream(stream); });
 }
-hipError_t hipStreamSynchronize(hipStream_t) { return hipDeviceSynchronize(); }
-hipError_t hipStreamIsCapturing(hipStream_t, hipStreamCaptureStatus* status) {
-  return succeed(
-      [&] { *status = driver().capturing ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone; });
+hipError_t hipStreamSynchronize(hipStream_t stream) {
+  return succeed([&] { driver().synchronize(stream); });
+}
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
+  return succeed([&] {
+    *status = driver().is_capturing(stream) ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone;
+  });
 }
 hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode* mode) {
   const bool was_relaxed = std::exchange(stand_in::relaxed_capture(), *mode == hipStreamCaptureModeRelaxed);
   return succeed([&] { *mode = was_relaxed ? hipStreamCaptureModeRelaxed : hipStreamCaptureModeGlobal; });
 }
 
-// An event holds the number of launches before it, and each launch takes a millisecond.
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned) {
-  return succeed([&] { *event = static_cast<hipEvent_t>(driver().allocate(8)); });
+  return succeed([&] { *event = reinterpret_cast<hipEvent_t>(driver().create_event()); });
 }
 hipError_t hipEventDestroy(hipEvent_t event) {
-  return succeed([&] { driver().free(event); });
+  return succeed([&] { driver().destroy_event(event); });
 }
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t) {
-  return succeed([&] { *reinterpret_cast<float*>(event) = static_cast<float>(driver().launches.size()); });
+  return succeed([&] { driver().record(event); });
 }
 hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t end) {
-  return succeed([&] { *milliseconds = *reinterpret_cast<float*>(end) - *reinterpret_cast<float*>(start); });
+  return succeed([&] { *milliseconds = stand_in::Driver::milliseconds_between(start, end); });
 }

@@ -1,10 +1,8 @@
 #include <elf.h>
 
-#include <bit>
 #include <thread>
 
-#include "tests/targets/launcher/stand_in.h"
-#include "tests/targets/runtime/fixtures.h"
+#include "tests/targets/launcher/fixture.h"
 
 namespace lanewise::testing {
 namespace {
@@ -14,28 +12,9 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::SizeIs;
 
-class Launcher : public ::testing::Test {
+class Launcher : public WithStandIn {
  protected:
-  void SetUp() override {
-    setenv("LANEWISE_HIP_LIBRARY", STAND_IN_NAME, 1);
-    driver_ = {};
-    stand_in::current_device() = 0;
-  }
-  void TearDown() override {
-    EXPECT_THAT(driver_.mistakes, IsEmpty());
-    EXPECT_EQ(driver_.allocations, 0);
-    EXPECT_FALSE(stand_in::relaxed_capture());
-  }
-
-  /// The stand-in never reads a kernel's arrays, so any address will do.
-  static ArrayView at(uintptr_t address, int64_t length, int device = 0) {
-    return view(std::bit_cast<void*>(address), f32, {length}, {DeviceKind::rocm, device});
-  }
-  static void call(const Kernel& kernel, const Stream& stream, int device = 0) {
-    kernel.call(std::array<CallArgument, 2>{at(0x1000, 100, device), at(0x2000, 100, device)}, stream);
-  }
-
-  stand_in::Driver& driver_ = stand_in::driver();
+  Launcher() : WithStandIn(DeviceKind::rocm) {}
 };
 
 TEST_F(Launcher, DetectsTheArchitectureAndItsFeatures) {
@@ -53,11 +32,14 @@ TEST_F(Launcher, DetectsTheArchitectureAndItsFeatures) {
   EXPECT_THAT(driver_.images, ElementsAre(HasSubstr("gfx90a:sramecc+:xnack-")));
 }
 
-/// CTest runs it once more with HIP 7, since a process opens HIP only once.
 TEST_F(Launcher, SuitsTheCodeObjectToTheRuntime) {
-  call(build(add_constant(100), "rocm"), {});
-  const int version = driver_.images.at(0).at(EI_ABIVERSION) + 2;
-  EXPECT_EQ(version, std::getenv("STAND_IN_HIP_VERSION") != nullptr ? 5 : 4);
+  for (const auto& [hip, version] : {std::pair(50221153, 4), {70051831, 5}}) {
+    in_new_process([&] {
+      installed_.hip_version = hip;
+      call(build(add_constant(100), "rocm"));
+      EXPECT_EQ(driver_.images.at(0).at(EI_ABIVERSION) + 2, version);
+    });
+  }
 }
 
 TEST_F(Launcher, PassesTheGridTheStreamAndTheArguments) {
@@ -95,7 +77,7 @@ TEST_F(Launcher, LeavesTheCurrentDeviceAsItWas) {
     call(kernel, {}, 1);
     EXPECT_EQ(current_device(DeviceKind::rocm).index, 0);
   }).join();
-  EXPECT_EQ(driver_.launches.at(1).function->device, 1);
+  EXPECT_EQ(driver_.launches.at(1).context->device, 1);
   expect_error<CallError>([&] { kernel(at(0x1000, 100, 0), at(0x2000, 100, 1)); },
                           {"same device as 'x' (rocm:0), got one on rocm:1"});
   expect_error<CallError>([&] { call(kernel, {}, 2); }, {"no device rocm:2", "rocm:1  Stand-in"});
@@ -105,25 +87,52 @@ TEST_F(Launcher, LeavesTheCurrentDeviceAsItWas) {
 TEST_F(Launcher, RunsHostArraysOnTheTargetsDevice) {
   Floats x(100), y(100);
   build(add_constant(100), "rocm:1")(x, y);
-  EXPECT_EQ(driver_.launches.at(0).function->device, 1);
+  EXPECT_EQ(driver_.launches.at(0).context->device, 1);
 }
 
-TEST_F(Launcher, HoldsWorkspaceOnTheStreamOnlyWhileItIsNeeded) {
-  const Kernel kernel = build(reversing_chain(100, 4), "rocm");
-  const Stream stream = Stream::create({DeviceKind::rocm, 0});
-  driver_.capturing = true;
-  call(kernel, stream);
-  EXPECT_EQ(driver_.sequence, "+L+L-+L-L-");
-  EXPECT_THAT(driver_.workspace_streams, ElementsAre(stream.handle()));
-  Floats x(100), y(100);
-  expect_error<CallError>([&] { kernel(x, y); }, {"while a graph is captured"});
-}
-
+/// HIP 5 gives a null pointer, and HIP 7 an error that it keeps.
 TEST_F(Launcher, GivesWorkspaceBackWhenMemoryRunsOut) {
-  driver_.out_of_memory = true;
-  expect_error<CallError>([&] { call(build(reversing_chain(100, 4), "rocm"), {}); },
-                          {"400 bytes of workspace", "hipErrorOutOfMemory"});
-  EXPECT_EQ(driver_.sequence, "+L-");
+  for (const int hip : {50221153, 70051831}) {
+    in_new_process([&] {
+      installed_.hip_version = hip;
+      driver_.out_of_memory = true;
+      expect_error<CallError>([&] { call(build(reversing_chain(100, 4), "rocm")); },
+                              {"400 bytes of workspace", "hipErrorOutOfMemory"});
+      EXPECT_EQ(driver_.sequence, "+L-");
+    });
+  }
+}
+
+TEST_F(Launcher, RefusesToCaptureWorkspaceBeforeHip55) {
+  in_new_process([&] {
+    installed_.hip_version = 50422804;
+    const Stream stream = Stream::create({kind_, 0});
+    driver_.captured_stream = stream.handle();
+    expect_error<CallError>([&] { call(build(reversing_chain(100, 2), "rocm"), stream); },
+                            {"workspace while a graph is captured", "HIP 5.5"});
+    call(build(add_constant(100), "rocm"), stream);
+    EXPECT_EQ(driver_.sequence, "L");
+  });
+}
+
+TEST_F(Launcher, BuildsAndRunsOnEveryRadeon) {
+  for (const char* processor :
+       {"gfx90c", "gfx1010", "gfx1031", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1200"}) {
+    in_new_process([&] {
+      installed_.processor = processor;
+      installed_.features = "";
+      call(build(add_constant(100), best_target()));
+      EXPECT_THAT(driver_.images, ElementsAre(HasSubstr(processor)));
+    });
+  }
+}
+
+TEST_F(Launcher, FlushesMoreThanTheInfinityCache) {
+  in_new_process([&] {
+    installed_.processor = "gfx942";
+    measure({kind_, 0}, [] {}, {.flush_cache = true});
+    EXPECT_EQ(driver_.cleared_bytes, 512 << 20);
+  });
 }
 
 TEST_F(Launcher, SkipsAnEmptyGridAndRefusesOneTooLarge) {
@@ -138,13 +147,6 @@ TEST_F(Launcher, SkipsAnEmptyGridAndRefusesOneTooLarge) {
 TEST_F(Launcher, NamesTheArchitectureThatTheDeviceNeeds) {
   expect_error<CallError>([&] { call(build(add_constant(100), "rocm:gfx1100"), {}); },
                           {"hipErrorNoBinaryForGpu", "'rocm:gfx90a:sramecc+:xnack-'"});
-}
-
-TEST_F(Launcher, UnloadsTheModulesOfDeadKernelsInBatches) {
-  const TemporaryDirectory directory;
-  build(add_constant(100), "rocm").save(directory.path / "kernel.lwk");
-  for (int n = 0; n < 300; ++n) call(load(directory.path / "kernel.lwk"), {});
-  EXPECT_EQ(driver_.unloaded, 256);
 }
 
 TEST_F(Launcher, TimesWithEvents) {

@@ -20,6 +20,22 @@ TEST(Targets, NameAMachine) {
   EXPECT_THAT(devices(device_named(best_target()).kind), ::testing::Not(::testing::IsEmpty()));
 }
 
+TEST(Targets, IncludeTheNewestGpus) {
+  for (const std::string name : {"sm_103", "sm_110", "sm_121"})
+    EXPECT_THAT(build(add_constant(4), "cuda:" + name).source("asm"), HasSubstr(".target " + name));
+  for (const std::string name : {"gfx1031", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1200"})
+    EXPECT_EQ(machine_of("rocm:" + name).matrix_instructions.empty(), name == "gfx1031") << name;
+}
+
+TEST(Targets, LimitTheParametersOfALaunch) {
+  EXPECT_THAT(build(sum_of_arrays(511), "cuda:sm_80").source("asm"), HasSubstr(".version 7.0"));
+  const Schedule many = sum_of_arrays(560);
+  EXPECT_THAT(build(many, "cuda:sm_80").source("asm"), HasSubstr(".version 8.1"));
+  expect_error<BuildError>([&] { build(many, "rocm:gfx942"); }, {"561 arrays", "4488 bytes of parameters",
+                                                                 "gfx942 allows 4096", "stack some arrays"});
+  expect_error<BuildError>([&] { build(many, "opencl:generic"); }, {"generic allows 1024"});
+}
+
 TEST(Targets, AreRefusedWithTheChoices) {
   expect_error<BuildError>([] { machine_of("metal"); },
                            {"unknown target 'metal'", "cuda, rocm, opencl or host"});

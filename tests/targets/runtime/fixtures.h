@@ -55,6 +55,22 @@ inline Schedule reversing_chain(const Expr& length, int stages) {
   return s;
 }
 
+/// The sum of `count` arrays of four elements, in one launch.
+inline Schedule sum_of_arrays(int count) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(count + 1);
+  for (int n = 0; n < count; ++n) tensors.push_back(placeholder({4}, f32, "x" + std::to_string(n)));
+  const auto add_all = [&](const Expr& i) {
+    Expr total = tensors[0](i);
+    for (int n = 1; n < count; ++n) total = total + tensors[n](i);
+    return total;
+  };
+  tensors.push_back(compute({4}, add_all, "total"));
+  Schedule s(tensors);
+  s.bind_thread(s.loops(tensors.back())[0], thread_x);
+  return s;
+}
+
 /// Runs a test for each of `all_targets`, and skips those without a device.
 class OnEachTarget : public ::testing::TestWithParam<std::string> {
  protected:

@@ -76,6 +76,27 @@ TEST_F(UsersOpenCl, RefusesAReadOnlyBufferAsAnOutput) {
   api().clReleaseMemObject(fixed);
 }
 
+TEST_F(UsersOpenCl, TakesAWriteOnlyBufferOnlyWhereItIsNotRead) {
+  cl_mem sink = api().clCreateBuffer(context_, CL_MEM_WRITE_ONLY, 4 * sizeof(float), nullptr, nullptr);
+  const ArrayView unreadable = view(sink, f32, {4}, device_);
+  call(four_from(0), unreadable);
+  Floats result(4);
+  api().clEnqueueReadBuffer(queue_, sink, CL_TRUE, 0, 4 * sizeof(float), result.data(), 0, nullptr, nullptr);
+  EXPECT_THAT(result, ElementsAre(2, 3, 4, 5));
+  expect_error<CallError>([&] { call(unreadable, four_from(0)); },
+                          {"argument 'x'", "write-only", "CL_MEM_READ_WRITE"});
+
+  const Tensor x = placeholder({4}, f32, "x");
+  const Tensor twice = compute({4}, [&](const Expr& i) { return 2 * x(i); }, "twice");
+  const Tensor reversed = compute({4}, [&](const Expr& i) { return twice(3 - i); }, "reversed");
+  Schedule s({x, twice, reversed});
+  for (const Tensor& stage : s.stages()) s.bind_thread(s.loops(stage)[0], thread_x);
+  const std::array<CallArgument, 3> arguments = {four_from(0), unreadable, four_from(4)};
+  expect_error<CallError>([&] { build(s, "opencl:generic").call(arguments, Stream(queue_)); },
+                          {"argument 'twice'", "write-only"});
+  api().clReleaseMemObject(sink);
+}
+
 TEST_F(UsersOpenCl, SeesOverlapThroughASubBuffer) {
   const cl_buffer_region region = {.origin = 4096, .size = 16};
   cl_mem part = loader<decltype(clCreateSubBuffer)>("clCreateSubBuffer")(
