@@ -58,7 +58,9 @@ Trace parse(const std::string& text, const std::string& source) {
     return parse(text);
   } catch (const nlohmann::json::exception& error) {
     throw Error(
-        fmt::format("cannot read {}: it is damaged, or not JSON in UTF-8 ({})", source, error.what()));
+        fmt::format("cannot read {}: it is damaged, or not JSON in UTF-8; if it was saved as UTF-16 or in "
+                    "another encoding, save it as UTF-8 ({})",
+                    source, error.what()));
   } catch (const Error& error) {
     throw Error(fmt::format("cannot read {}: {}", source, error.what()));
   }
@@ -78,7 +80,7 @@ std::string Trace::to_json() const {
 Trace Trace::from_json(const std::string& text) { return parse(text, "the trace"); }
 
 void Trace::save(const std::filesystem::path& path) const {
-  if (const auto problem = ir::replace_file(path, {to_json()}, /*durable=*/true))
+  if (const auto problem = ir::replace_file(path, to_json(), /*durable=*/true))
     throw Error(fmt::format("cannot write {}: {}", path.string(), *problem));
 }
 

@@ -2,7 +2,6 @@
 
 #include <cstdio>
 #include <filesystem>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,10 +24,9 @@ std::string unique_name();
 
 /// Of the name that a file has while it is being written.
 inline constexpr std::string_view temporary_prefix = ".lanewise-";
-/// Replaces `path` in one step; if `durable`, only once the bytes are on disk. Returns what went wrong, if
-/// anything did.
+/// Replaces the file that `path` leads to in one step; if `durable`, only once the bytes are on disk.
+/// Symbolic links stay, and so does who may use the file. Returns what went wrong, if anything did.
 [[nodiscard]] std::optional<std::string> replace_file(const std::filesystem::path& path,
-                                                      std::initializer_list<std::string_view> parts,
-                                                      bool durable);
+                                                      std::string_view contents, bool durable);
 
 }  // namespace lanewise::ir

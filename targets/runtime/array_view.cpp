@@ -90,6 +90,14 @@ ArrayView detail::view_elements(const void* data, size_t count, DType dtype, boo
   return array;
 }
 
+void detail::check_element_type(DType held, DType dtype) {
+  if (held == dtype || held == u8 || ((held == u16 || held == i16) && is_storage_float(dtype))) return;
+  throw CallError(
+      fmt::format("cannot view a pointer to {0} as {1}; give the type {0}, or cast the pointer to "
+                  "void* if the memory does hold {1}",
+                  name_of(held), name_of(dtype)));
+}
+
 void detail::set_shape(ArrayView& array, int rank, const int64_t* shape, const int64_t* strides) {
   if (rank < 0 || rank > ir::limits::rank) {
     throw CallError(fmt::format("an array may have up to {} dimensions, got {}", ir::limits::rank, rank));

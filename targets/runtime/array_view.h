@@ -71,6 +71,8 @@ concept HostElements = std::ranges::contiguous_range<Range> && std::ranges::size
 
 namespace detail {
 ArrayView view_elements(const void* data, size_t count, DType dtype, bool read_only, const Extents& shape);
+/// Throws CallError unless memory that C++ knows as `held` may be viewed as `dtype`.
+void check_element_type(DType held, DType dtype);
 /// Null `strides` mean row-major.
 void set_shape(ArrayView& array, int rank, const int64_t* shape, const int64_t* strides);
 }  // namespace detail
@@ -85,6 +87,25 @@ ArrayView view(Range&& elements, const Extents& shape) {
 template <HostElements Range>
 ArrayView view(Range&& elements) {
   return view(elements, {static_cast<int64_t>(std::ranges::size(elements))});
+}
+
+/// The same as for `void*`, but read-only if the elements are const, and checked if they are numbers: `dtype`
+/// must be their type. Bytes may hold any type, and 16-bit integers f16 or bf16.
+template <class Element>
+ArrayView view(Element* data, DType dtype, const Extents& shape, Device device = {},
+               const Extents& strides = {}) {
+  using Plain = std::remove_cv_t<Element>;
+  if constexpr (std::is_arithmetic_v<Plain> && !std::is_same_v<Plain, char>)
+    detail::check_element_type(dtype_of<Plain>(), dtype);
+  ArrayView array = view(static_cast<void*>(const_cast<Plain*>(data)), dtype, shape, device, strides);
+  array.read_only = std::is_const_v<Element>;
+  return array;
+}
+/// With the type of the elements. A built-in array is not taken for a pointer, so that its length is checked.
+template <class Pointer>
+  requires std::is_pointer_v<Pointer> && std::is_arithmetic_v<std::remove_pointer_t<Pointer>>
+ArrayView view(const Pointer& data, const Extents& shape, Device device = {}, const Extents& strides = {}) {
+  return view(data, dtype_of<std::remove_cv_t<std::remove_pointer_t<Pointer>>>(), shape, device, strides);
 }
 
 namespace runtime {

@@ -2,6 +2,8 @@
 
 #include <concepts>
 #include <cstdint>
+#include <initializer_list>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <variant>
@@ -35,7 +37,14 @@ struct CallArgument {
   bool lacks_shape = false;  // it came as a std::vector or the like, and not as a view
 };
 
-using CallArguments = std::span<const CallArgument>;
+/// The arguments of one call: a container of them, or a list in braces. It refers to them, as a span does.
+struct CallArguments : std::span<const CallArgument> {
+  using std::span<const CallArgument>::span;
+  // NOLINTBEGIN(google-explicit-constructor): lets `kernel.call({a, b}, stream)` read as it should
+  CallArguments(std::span<const CallArgument> all) : std::span<const CallArgument>(all) {}
+  CallArguments(std::initializer_list<CallArgument> all) : CallArguments(all.begin(), all.size()) {}
+  // NOLINTEND(google-explicit-constructor)
+};
 
 /// What a kernel takes for one argument.
 struct ArgumentInfo {

@@ -13,11 +13,17 @@ namespace lanewise::runtime {
 
 inline constexpr uint64_t file_format = 1;
 
-/// Replaces `path` in one step; if `durable`, only once the bytes are on disk. Throws Error.
-void write_sections(const std::filesystem::path& path, std::span<const std::string> sections, bool durable);
-/// Throws Error if the file is missing, foreign, truncated, damaged or newer.
-std::vector<std::string> read_sections(const std::filesystem::path& path);
+std::string join_sections(std::span<const std::string> sections);
+/// Throws Error, naming `source`, if the bytes are foreign, truncated, damaged or newer.
+std::vector<std::string> split_sections(std::string_view bytes, std::string_view source);
 
-[[noreturn]] void refuse_file(const std::filesystem::path& path, std::string_view problem);
+/// Replaces `path` in one step; if `durable`, only once the bytes are on disk. Throws Error.
+void write_container(const std::filesystem::path& path, std::string_view bytes, bool durable);
+/// Throws Error if the file is missing. One with a wrong header is refused before its body is read.
+std::string read_container(const std::filesystem::path& path);
+
+/// How errors name a file.
+std::string source_name(const std::filesystem::path& path);
+[[noreturn]] void refuse_loading(std::string_view source, std::string_view problem);
 
 }  // namespace lanewise::runtime

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "targets/runtime/container.h"
 #include "targets/runtime/kernel_state.h"
 #include "targets/runtime/saved.h"
 
@@ -36,6 +37,12 @@ class SavedVariants : public runtime::VariantSource {
   std::string ir_text_;
 };
 
+Kernel decode(std::string_view bytes, std::string_view source) {
+  runtime::SavedKernel saved = runtime::decode_kernel(bytes, source);
+  return Kernel(std::make_shared<runtime::KernelState>(
+      std::move(saved.header), std::nullopt, std::make_unique<SavedVariants>(std::move(saved.variants))));
+}
+
 }  // namespace
 
 void Kernel::call(CallArguments arguments, const Stream& stream) const { state_->call(arguments, stream); }
@@ -53,6 +60,7 @@ const std::string& Kernel::target() const { return state_->header().target; }
 DeviceKind Kernel::device_kind() const { return state_->header().kind; }
 Device Kernel::default_device() const { return state_->default_device(); }
 const std::vector<ArgumentInfo>& Kernel::arguments() const { return state_->header().contract.arguments; }
+const runtime::Contract& Kernel::contract() const { return state_->header().contract; }
 const ir::Program& Kernel::program() const { return compiler_part(state_->program(), name()); }
 const Machine& Kernel::machine() const { return compiler_part(state_->machine(), name()); }
 
@@ -83,20 +91,24 @@ std::vector<LaunchResources> Kernel::resources() const {
   return all;
 }
 
-void Kernel::save(const std::filesystem::path& path) const {
+std::string Kernel::to_bytes() const {
   runtime::SavedKernel saved{.header = state_->header()};
   for (size_t n = 0; n < state_->variant_count(); ++n) {
     runtime::Variant& variant = saved.variants.emplace_back(state_->variant(n));
     if (n > 0) variant.compiled.sources.clear();
   }
   saved.variants[0].compiled.sources["ir"] = state_->ir_text();
-  runtime::write_kernel(path, saved);
+  return runtime::encode_kernel(saved);
+}
+
+Kernel Kernel::from_bytes(std::string_view bytes) { return decode(bytes, "a kernel from these bytes"); }
+
+void Kernel::save(const std::filesystem::path& path) const {
+  runtime::write_container(path, to_bytes(), /*durable=*/true);
 }
 
 Kernel load(const std::filesystem::path& path) {
-  runtime::SavedKernel saved = runtime::read_kernel(path);
-  return Kernel(std::make_shared<runtime::KernelState>(
-      std::move(saved.header), std::nullopt, std::make_unique<SavedVariants>(std::move(saved.variants))));
+  return decode(runtime::read_container(path), runtime::source_name(path));
 }
 
 }  // namespace lanewise

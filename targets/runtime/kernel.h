@@ -7,6 +7,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "ir/support/error.h"
@@ -21,7 +23,8 @@ struct Program;
 }
 namespace runtime {
 class KernelState;
-}
+struct Contract;
+}  // namespace runtime
 
 /// What one launch takes of the GPU. A figure that nothing present can tell is left open.
 struct LaunchResources {
@@ -43,9 +46,23 @@ class Kernel {
   /// Takes every argument of the schedule, in order. Throws CallError, having written nothing, if they do not
   /// fit. With device arrays it returns once the work is on the stream; with host arrays, once it is done.
   void call(CallArguments arguments, const Stream& stream = {}) const;
+  /// The same as `kernel(a, b)`, or `kernel(a, b, stream)`.
   template <class... Passed>
-  void operator()(Passed&&... arguments) const {
-    call(std::array<CallArgument, sizeof...(Passed)>{CallArgument(arguments)...});
+  void operator()(Passed&&... passed) const {
+    using Last = std::tuple_element_t<sizeof...(Passed), std::tuple<bool, std::remove_cvref_t<Passed>...>>;
+    constexpr bool has_stream = std::is_same_v<Last, Stream>;
+    constexpr size_t count = sizeof...(Passed) - (has_stream ? 1 : 0);
+    constexpr bool fits = (size_t{0} + ... + std::is_constructible_v<CallArgument, Passed&>) == count;
+    static_assert(fits,
+                  "a kernel takes arrays and numbers, and then perhaps a Stream; write view(pointer, shape) "
+                  "for a pointer, and Stream(handle) for a driver's stream");
+    if constexpr (fits) {
+      const Stream usual;
+      const auto all = std::tie(passed..., usual);
+      [&]<size_t... N>(std::index_sequence<N...> /*arguments*/) {
+        call({CallArgument(std::get<N>(all))...}, std::get<count>(all));
+      }(std::make_index_sequence<count>());
+    }
   }
 
   /// Checks the arguments, and compiles and loads the variant that a call with them would run.
@@ -62,6 +79,8 @@ class Kernel {
   /// Where a call with host arrays runs.
   [[nodiscard]] Device default_device() const;
   [[nodiscard]] const std::vector<ArgumentInfo>& arguments() const;
+  /// How the shapes of the arguments depend on each other.
+  [[nodiscard]] const runtime::Contract& contract() const;
 
   // These describe the fastest variant.
 
@@ -76,6 +95,9 @@ class Kernel {
 
   /// Compiles the remaining variants, and replaces `path` in one step.
   void save(const std::filesystem::path& path) const;
+  /// What `save` writes, and a kernel from that. The second throws as `load` does.
+  [[nodiscard]] std::string to_bytes() const;
+  static Kernel from_bytes(std::string_view bytes);
 
  private:
   std::shared_ptr<runtime::KernelState> state_;

@@ -62,29 +62,29 @@ targets::Compiled take_compiled(const json& description, Sections& sections) {
 }
 
 template <class Describe>
-void write(const std::filesystem::path& path, bool durable, const Describe& make_manifest) {
+std::string encode(const Describe& make_manifest) {
   Sections sections(1);
   const json manifest = make_manifest(sections);
   sections[0] = manifest.dump(-1, ' ', false, json::error_handler_t::replace);  // names need not be UTF-8
-  write_sections(path, sections, durable);
+  return join_sections(sections);
 }
 
 template <class Take>
-auto read(const std::filesystem::path& path, const Take& take) {
-  Sections sections = read_sections(path);
+auto decode(std::string_view bytes, std::string_view source, const Take& take) {
+  Sections sections = split_sections(bytes, source);
   try {
     return take(json::parse(sections.at(0)), sections);
   } catch (const json::exception& error) {
-    refuse_file(path, std::string("it is damaged: its manifest is wrong: ") + error.what());
+    refuse_loading(source, std::string("it is damaged: its manifest is wrong: ") + error.what());
   } catch (const std::out_of_range&) {
-    refuse_file(path, "it is damaged: a section is missing");
+    refuse_loading(source, "it is damaged: a section is missing");
   }
 }
 
 }  // namespace
 
-void write_kernel(const std::filesystem::path& path, const SavedKernel& kernel) {
-  write(path, true, [&](Sections& sections) {
+std::string encode_kernel(const SavedKernel& kernel) {
+  return encode([&](Sections& sections) {
     json manifest = kernel.header;
     for (const Variant& variant : kernel.variants) {
       manifest["variants"].emplace_back(variant)["compiled"] = describe(variant.compiled, sections);
@@ -93,23 +93,26 @@ void write_kernel(const std::filesystem::path& path, const SavedKernel& kernel) 
   });
 }
 
-SavedKernel read_kernel(const std::filesystem::path& path) {
-  return read(path, [&](const json& manifest, Sections& sections) {
+SavedKernel decode_kernel(std::string_view bytes, std::string_view source) {
+  return decode(bytes, source, [&](const json& manifest, Sections& sections) {
     SavedKernel kernel{.header = manifest.get<KernelHeader>()};
     for (const json& entry : manifest.at("variants")) {
       kernel.variants.emplace_back(entry.get<Variant>()).compiled =
           take_compiled(entry.at("compiled"), sections);
     }
-    if (!is_consistent(kernel)) refuse_file(path, "it is damaged: its parts do not fit together");
+    if (!is_consistent(kernel)) refuse_loading(source, "it is damaged: its parts do not fit together");
     return kernel;
   });
 }
 
 void write_compiled(const std::filesystem::path& path, const targets::Compiled& compiled) {
-  write(path, false, [&](Sections& sections) { return describe(compiled, sections); });
+  write_container(path, encode([&](Sections& sections) { return describe(compiled, sections); }),
+                  /*durable=*/false);
 }
 
-targets::Compiled read_compiled(const std::filesystem::path& path) { return read(path, take_compiled); }
+targets::Compiled read_compiled(const std::filesystem::path& path) {
+  return decode(read_container(path), source_name(path), take_compiled);
+}
 
 }  // namespace runtime
 }  // namespace lanewise

@@ -13,13 +13,13 @@ struct SavedKernel {
   std::vector<Variant> variants;  // only the first has sources, among them "ir"
 };
 
-void write_kernel(const std::filesystem::path& path, const SavedKernel& kernel);
-/// Throws Error for a file that cannot be read, or whose parts do not fit together.
-SavedKernel read_kernel(const std::filesystem::path& path);
+std::string encode_kernel(const SavedKernel& kernel);
+/// Throws Error, naming `source`, for bytes that are not a kernel's, or whose parts do not fit together.
+SavedKernel decode_kernel(std::string_view bytes, std::string_view source);
 /// Whether every number that indexes something is in range.
 bool is_consistent(const SavedKernel& kernel);
 
-/// The same for an entry of the disk cache.
+/// An entry of the disk cache.
 void write_compiled(const std::filesystem::path& path, const targets::Compiled& compiled);
 targets::Compiled read_compiled(const std::filesystem::path& path);
 

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "ir/support/critical_section.h"
 #include "ir/support/error.h"
 #include "ir/support/files.h"
 #include "targets/tune/fingerprint.h"
@@ -21,6 +22,7 @@ using Json = nlohmann::ordered_json;
 constexpr std::string_view format_name = "lanewise record";
 constexpr int format_version = 1;
 constexpr std::string_view line_start = R"({"format":"lanewise record")";
+constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 constexpr size_t longest_line = 16 << 20;
 constexpr int deepest = 10;
 
@@ -43,19 +45,36 @@ ir::File open_to_append(const fs::path& path) {
   return file;
 }
 
-/// A writer that dies leaves the start of a line, and a power cut may leave zero bytes after it.
-bool is_blank_or_torn(std::string_view line) {
-  line = line.substr(0, line.find('\0'));
-  line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
-  return line.rfind(line_start) == 0 || line_start.starts_with(line);  // and not several records in one
+/// Of a line that does not parse, and has no error before its end. A writer that dies leaves the start of a
+/// record. A line that ends as a record does was whole, and has lost a quote or a brace since.
+bool is_torn(std::string_view text, bool ends_in_newline) {
+  // The last field is the version of the trace.
+  if (text.ends_with(":1}}") || (ends_in_newline && text.ends_with(R"("version":1})"))) return false;
+  return text.starts_with(line_start) || line_start.starts_with(text);
 }
 
-std::optional<Record> parse(std::string_view line) {
+/// Nothing for a line that is blank or torn.
+std::optional<Json> parse_json(std::string_view line, bool has_newline) {
+  if (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
+  if (line.ends_with('\r')) line.remove_suffix(1);
+  // A power cut may leave zero bytes after a torn line.
+  const std::string_view text = line.substr(0, line.find_last_not_of(std::string_view(" \t\r\0", 4)) + 1);
+  if (text.find('\0') != std::string_view::npos)
+    throw Error("has zero bytes, as UTF-16 does; save the file as UTF-8");
   const auto limit_depth = [](int depth, auto /*event*/, const auto& /*value*/) {
     return depth <= deepest ? true : throw Error("is nested more deeply than any record");
   };
-  const Json json = Json::parse(line, limit_depth, false, true);
-  if (json.is_discarded() && is_blank_or_torn(line)) return std::nullopt;
+  try {
+    return Json::parse(text, limit_depth, true, true);
+  } catch (const Json::parse_error& error) {
+    if (error.byte > text.size() && is_torn(text, has_newline && text == line)) return std::nullopt;
+    throw Error(fmt::format(
+        "is not a Lanewise record, which is one line of JSON in UTF-8; it goes wrong at column {}",
+        std::min(error.byte, text.size())));
+  }
+}
+
+Record to_record(const Json& json) {
   if (!json.is_object() || json.value("format", Json()) != format_name)
     throw Error("is not a Lanewise record, which is one line of JSON in UTF-8");
   if (const double version = json.at("version"); version > format_version) {
@@ -79,7 +98,7 @@ void for_each_record(const fs::path& path, const std::function<void(Record)>& vi
   for (; file.getline(line.get(), longest_line); ++number) {
     try {
       const auto length = static_cast<size_t>(file.gcount()) - (file.eof() ? 0 : 1);
-      if (std::optional<Record> record = parse({line.get(), length})) visit(std::move(*record));
+      if (const auto json = parse_json({line.get(), length}, !file.eof())) visit(to_record(*json));
     } catch (const Error& error) {
       throw failure("read", path, fmt::format("line {} {}", number, error.what()));
     } catch (const Json::exception& error) {
@@ -118,9 +137,11 @@ void append_record(const fs::path& path, const Record& record) {
                      {"settings", record.settings},
                      {"trace", Json::parse(record.trace)}};
   std::string line = json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  const ir::CriticalSection section;  // a child would keep the lock, and write the buffer again
   const ir::File file = open_to_append(path);
   flock(fileno(file.get()), LOCK_EX);  // where a file system has no locks, appending is all there is
-  if (std::fseek(file.get(), -1, SEEK_END) == 0 && std::fgetc(file.get()) != '\n') line.insert(0, "\n");
+  // The space tells a line that was torn before its last brace from one that has lost it.
+  if (std::fseek(file.get(), -1, SEEK_END) == 0 && std::fgetc(file.get()) != '\n') line.insert(0, " \n");
   if (std::fseek(file.get(), 0, SEEK_END) != 0 ||
       std::fwrite(line.data(), 1, line.size(), file.get()) != line.size() || std::fflush(file.get()) != 0) {
     throw system_failure("write", path);

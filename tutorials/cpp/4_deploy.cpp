@@ -25,7 +25,7 @@ int main(int argc, char** argv) try {
     }
   }
 
-  // view(pointer, f32, shape, device) would wrap device memory of your own, and call() takes a stream.
+  // view(pointer, shape, device) would wrap device memory of your own, and a stream may come last.
   const Device device = softmax.default_device();
   const Array x(view(logits, {rows, columns}), device), p({rows, columns}, f32, device);
   softmax(x, p);

@@ -3,6 +3,7 @@
 // The whole language. Link lanewise::compiler.
 
 #include "codegen/report/report.h"
+#include "dsl/language/assignments.h"
 #include "dsl/language/expr.h"
 #include "dsl/language/reductions.h"
 #include "dsl/language/tensor.h"
