@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "ir/node_table.h"
+#include "ir/support/critical_section.h"
 
 namespace lanewise::ir {
 namespace {
@@ -137,10 +138,21 @@ LiveNodes& live_nodes() {
 
 void release(const ExprNode* node) {
   {
-    const std::scoped_lock lock(live_nodes().mutex);
+    const CriticalLock lock(live_nodes().mutex);
     live_nodes().table.erase(node);
   }
+  // Operands that die with a node wait their turn, since a chain of computes is deeper than a small stack.
+  static constinit thread_local std::vector<const ExprNode*>* waiting = nullptr;
+  if (waiting != nullptr) return waiting->push_back(node);
+  std::vector<const ExprNode*> dead;
+  waiting = &dead;
   delete node;
+  while (!dead.empty()) {
+    node = dead.back();
+    dead.pop_back();
+    delete node;
+  }
+  waiting = nullptr;
 }
 
 }  // namespace
@@ -158,7 +170,7 @@ Expr intern(ExprNode node) {
   }
   node.hash = hash_of(node);
   auto& [mutex, table] = live_nodes();
-  const std::scoped_lock lock(mutex);
+  const CriticalLock lock(mutex);
   if (auto existing = table.find(node.hash, [&](const ExprNode& other) { return same(other, node); }))
     return Expr(std::move(existing));
   node.reads_memory = node.op == Op::Load;

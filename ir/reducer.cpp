@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "ir/intern.h"
+#include "ir/support/critical_section.h"
 #include "ir/visit.h"
 
 namespace lanewise::ir {
@@ -25,7 +26,7 @@ Reducer with_operands(std::string name, const std::vector<DType>& types) {
 ReducerRef unique_reducer(Op op, const std::vector<DType>& types, const std::function<Reducer()>& create) {
   static std::mutex mutex;
   static auto* known = new std::map<std::pair<Op, std::vector<DType>>, ReducerRef>;
-  const std::scoped_lock lock(mutex);
+  const CriticalLock lock(mutex);
   ReducerRef& reducer = (*known)[{op, types}];
   if (!reducer) reducer = std::make_shared<Reducer>(create());
   return reducer;

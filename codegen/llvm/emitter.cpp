@@ -43,6 +43,7 @@ class KernelEmitter {
     emit(launch_.body);
     builder_.CreateRetVoid();
     expressions_.finish();
+    target_.end_kernel();
   }
 
  private:
@@ -96,6 +97,7 @@ class KernelEmitter {
 
       const int barriers_before = barriers_;
       expressions_.in_loop(loop.var, counter, [&] { emit(loop.body); });
+      target_.end_trip(loop);
 
       Value* next = builder_.CreateAdd(counter, llvm::ConstantInt::get(extent->getType(), 1), "", true, true);
       counter->addIncoming(next, builder_.GetInsertBlock());

@@ -64,6 +64,8 @@ class LlvmTarget {
 
   /// Adds the launch's entry point to the module, and leaves the builder in it.
   virtual KernelFrame begin_kernel(const ir::Launch& launch, llvm::ArrayRef<llvm::Type*> arguments) = 0;
+  /// Once its code is complete.
+  virtual void end_kernel() {}
   virtual LlvmMatrixUnit& matrix_unit() = 0;
   /// These two give an i32.
   virtual llvm::Instruction* block_id(int dimension) = 0;
@@ -79,6 +81,8 @@ class LlvmTarget {
   virtual llvm::Value* from_half(llvm::Value* bits);
   virtual llvm::Value* to_storage_float(DType type, llvm::Value* value);
   virtual void schedule_fence() {}
+  /// Follows the body of each loop.
+  virtual void end_trip(const ir::For& /*loop*/) {}
 
   /// Starts a copy that gives zeros where `valid` is false.
   virtual void async_copy(llvm::Value* /*to*/, llvm::Value* /*from*/, int /*bytes*/, llvm::Value* /*valid*/) {

@@ -7,6 +7,8 @@
 #include <set>
 
 #include "ir/support/error.h"
+#include "ir/support/interrupt.h"
+#include "ir/support/large_stack.h"
 
 namespace lanewise::dsl {
 namespace {
@@ -75,19 +77,23 @@ Edit::Edit(ScheduleState& state)
 void Edit::apply(std::shared_ptr<ScheduleState>& state, const std::string& primitive,
                  const std::vector<Tensor>& tensors, const std::vector<Loop>& loops,
                  const std::function<void(Edit&)>& change) {
+  InterruptScope::check();
   if (state.use_count() > 1) state = std::make_shared<ScheduleState>(*state);
   Edit edit(*state);
   const auto refuse = [&](const Refusal& refusal) {
     edit.undo();
-    throw ScheduleError(describe(*state, primitive, tensors, loops, refusal));
+    throw ScheduleError(
+        ir::with_large_stack([&] { return describe(*state, primitive, tensors, loops, refusal); }));
   };
   try {
     edit.step_.primitive = primitive;
     for (const Tensor& tensor : tensors)
       edit.step_.tensors.push_back({find_tensor(*state, tensor), tensor.name()});
     for (const Loop& loop : loops) edit.step_.loops.push_back({loop.id, loop.name});
-    change(edit);
-    edit.check();
+    ir::with_large_stack([&] {
+      change(edit);
+      edit.check();
+    });
   } catch (const Refusal& refusal) {
     refuse(refusal);
   } catch (const DefinitionError& error) {

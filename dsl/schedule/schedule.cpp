@@ -7,11 +7,13 @@
 
 #include "dsl/schedule/edit.h"
 #include "ir/support/error.h"
+#include "ir/support/large_stack.h"
 
 namespace lanewise {
 
 Schedule::Schedule(const Arguments& arguments, const ScheduleOptions& options)
-    : state_(std::make_shared<dsl::ScheduleState>(dsl::initial_state(arguments, options))),
+    : state_(std::make_shared<dsl::ScheduleState>(
+          ir::with_large_stack([&] { return dsl::initial_state(arguments, options); }))),
       initial_(state_) {}
 
 std::vector<Loop> Schedule::loops(const Tensor& tensor) const {
@@ -38,7 +40,9 @@ std::vector<Tensor> Schedule::stages() const {
   return result;
 }
 
-std::string Schedule::str() const { return ir::to_string(plan()); }
+std::string Schedule::str() const {
+  return ir::with_large_stack([&] { return ir::to_string(plan()); });
+}
 
 const Trace& Schedule::trace() const { return state_->trace; }
 

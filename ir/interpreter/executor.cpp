@@ -5,9 +5,12 @@
 #include <cmath>
 
 #include "ir/printer.h"
+#include "ir/support/interrupt.h"
 
 namespace lanewise::ir::interpreter {
 namespace {
+
+constexpr uint64_t trips_between_checks = 256;
 
 Value single(float value) { return {std::bit_cast<int64_t>(static_cast<double>(value))}; }
 float single(const Value& value) { return static_cast<float>(value.real()); }
@@ -97,6 +100,7 @@ class Executor {
           break;
         case Opcode::loop_repeat:
           if (++result.bits < a.bits) next = in.extra;
+          if (++trips_ % trips_between_checks == 0) InterruptScope::check();
           break;
         case Opcode::print:
           print(in, thread);
@@ -203,6 +207,7 @@ class Executor {
   const Code& code_;
   Memory& memory_;
   TmaUnit& tma_;
+  uint64_t trips_ = 0;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "ir/interpreter/matrix_unit.h"
 #include "ir/printer.h"
 #include "ir/support/error.h"
+#include "ir/support/interrupt.h"
 
 namespace lanewise::ir::interpreter {
 namespace {
@@ -91,6 +92,7 @@ class Runner {
       }
     };
     for (;;) {
+      InterruptScope::check();
       if (wave[0].position > 0 && stop_of(wave[0]).opcode == Opcode::matrix_unit) {
         std::vector<Value*> frames;
         for (const Thread& thread : wave) frames.push_back(thread.frame);

@@ -1,5 +1,6 @@
 #include "codegen/report/report.h"
 
+#include "ir/support/large_stack.h"
 #include "targets/cuda/ptxas.h"
 #include "targets/runtime/kernel.h"
 
@@ -14,7 +15,8 @@ Report Kernel::report(const ReportOptions& options) const {
     auto assembled = targets::cuda::ask_ptxas(source("asm"));
     for (size_t n = 0; n < registers.size(); ++n) registers[n] = assembled[lowered.launches[n].name];
   }
-  return codegen::make_report(lowered, machine(), registers, options.sizes);
+  return ir::with_large_stack(
+      [&] { return codegen::make_report(lowered, machine(), registers, options.sizes); });
 }
 
 }  // namespace lanewise

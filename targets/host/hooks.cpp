@@ -4,6 +4,7 @@
 #include "ir/visit.h"
 #include "targets/host/driver/abi.h"
 #include "targets/host/matrix.h"
+#include "targets/host/polls.h"
 #include "targets/host/storage_floats.h"
 
 namespace lanewise::targets::host {
@@ -33,6 +34,7 @@ class Hooks final : public codegen::LlvmTarget {
     export_entry(launch, kernel);
 
     thread_ = kernel->getArg(1);
+    polls_.emplace(b, thread_);
     matrix_unit_ = make_matrix_unit(b, thread_);
     codegen::KernelFrame frame{.shared = field(pointer, offsetof(Thread, shared))};
     for (size_t n = 0; n < arguments.size(); ++n) {
@@ -41,6 +43,8 @@ class Hooks final : public codegen::LlvmTarget {
     }
     return frame;
   }
+
+  void end_kernel() override { polls_->finish(); }
 
   codegen::LlvmMatrixUnit& matrix_unit() override { return *matrix_unit_; }
 
@@ -53,6 +57,8 @@ class Hooks final : public codegen::LlvmTarget {
   }
 
   void barrier() override { call_driver(offsetof(Thread, barrier), builder().getVoidTy(), {thread_}); }
+
+  void end_trip(const ir::For& loop) override { polls_->end_trip(loop); }
 
   Value* shuffle(const codegen::LaneExchange& exchange) override {
     return call_driver(offsetof(Thread, shuffle), builder().getInt32Ty(),
@@ -114,6 +120,7 @@ class Hooks final : public codegen::LlvmTarget {
   }
 
   Value* thread_ = nullptr;
+  std::optional<Polls> polls_;
   std::unique_ptr<codegen::LlvmMatrixUnit> matrix_unit_;
 };
 

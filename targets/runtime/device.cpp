@@ -1,10 +1,13 @@
 #include "targets/runtime/device.h"
 
 #include <fmt/format.h>
+#include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
 
+#include "targets/runtime/device_missing.h"
 #include "targets/runtime/driver.h"
 
 namespace lanewise {
@@ -12,24 +15,55 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kind_names = {"host", "cuda", "rocm", "opencl"};
 
+/// A bit for each kind. A driver's threads and device state do not survive fork(), so a child that used one
+/// which its parent had started would wait for ever.
+constinit std::atomic<unsigned> started_drivers = 0, inherited_drivers = 0;
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { inherited_drivers = started_drivers.load(); });
+
+/// `platform` is null if the parent was still opening it.
+[[noreturn]] void refuse_inherited(DeviceKind kind, const runtime::Platform* platform) {
+  const std::string problem = fmt::format(
+      "this process was forked after its parent had started the {} driver, which does not survive a fork; "
+      "start it with \"spawn\" or \"forkserver\", or fork before the first use of best_target(), devices() "
+      "or a device",
+      name_of(kind));
+  // To lose a CPU is no reason for best_target() to fail.
+  if (platform != nullptr && std::ranges::none_of(platform->devices, &DeviceInfo::is_gpu))
+    throw runtime::DeviceMissing(problem);
+  throw CallError(problem);
+}
+
 /// A failure is not remembered, since a framework that is imported later may bring its own driver. The
 /// platform is never destroyed: at exit, the driver's library may be gone before we are.
-template <auto Open>
+template <DeviceKind Kind, auto Open>
 runtime::Platform& open_once() {
-  static runtime::Platform* const platform = Open().release();
+  constexpr unsigned bit = Kind == DeviceKind::host ? 0 : 1U << static_cast<int>(Kind);
+  static constinit runtime::Platform* opened = nullptr;
+  if ((inherited_drivers & bit) != 0) [[unlikely]]
+    refuse_inherited(Kind, opened);
+  static runtime::Platform* const platform = [] {
+    try {
+      started_drivers |= bit;
+      return opened = Open().release();
+    } catch (const CallError&) {
+      started_drivers &= ~bit;
+      throw;
+    }
+  }();
   return *platform;
 }
 
 runtime::Platform& open(DeviceKind kind) {
   switch (kind) {
     case DeviceKind::cuda:
-      return open_once<runtime::open_cuda>();
+      return open_once<DeviceKind::cuda, runtime::open_cuda>();
     case DeviceKind::rocm:
-      return open_once<runtime::open_rocm>();
+      return open_once<DeviceKind::rocm, runtime::open_rocm>();
     case DeviceKind::opencl:
-      return open_once<runtime::open_opencl>();
+      return open_once<DeviceKind::opencl, runtime::open_opencl>();
     default:
-      return open_once<runtime::open_host>();
+      return open_once<DeviceKind::host, runtime::open_host>();
   }
 }
 

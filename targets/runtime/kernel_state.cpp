@@ -30,8 +30,8 @@ const Variant& KernelState::variant(size_t n) {
 }
 
 std::string KernelState::ir_text() {
-  const std::lock_guard lock(mutex_);
-  return source_->ir_text();
+  const ir::CriticalLock lock(mutex_);
+  return ir::with_large_stack([&] { return source_->ir_text(); });
 }
 
 const Module& KernelState::module(size_t n, Driver& driver, void* stream) {
@@ -46,11 +46,11 @@ const Module& KernelState::module(size_t n, Driver& driver, void* stream) {
   if (const Module* found = find()) return *found;
 
   const Variant& compiled = variant(n);
-  const std::lock_guard lock(mutex_);
+  const ir::CriticalLock lock(mutex_);
   if (const Module* found = find()) return *found;
   std::unique_ptr<Module> loaded;
   try {
-    loaded = driver.load(compiled, stream);
+    loaded = ir::with_large_stack([&] { return driver.load(compiled, stream); });
   } catch (const CallError& error) {
     throw CallError(
         fmt::format("kernel '{}', built for '{}': {}", header_.contract.name, header_.target, error.what()));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/support/interrupt.h"
 #include "targets/runtime/driver.h"
 #include "targets/runtime/staging.h"
 
@@ -22,9 +23,13 @@ Timing measure(Device device, const std::function<void()>& enqueue, const TimerO
   const std::shared_ptr<void> flush = options.flush_cache ? driver.allocate(flush_bytes) : nullptr;
 
   // Nothing waits until the end, so the host runs ahead and its own time stays out of the figures.
-  for (int n = 0; n < options.warmup; ++n) enqueue();
+  for (int n = 0; n < options.warmup; ++n) {
+    InterruptScope::check();
+    enqueue();
+  }
   std::vector<std::pair<std::shared_ptr<void>, std::shared_ptr<void>>> events(options.repeats);
   for (auto& [start, end] : events) {
+    InterruptScope::check();
     if (flush) driver.clear(flush.get(), flush_bytes, stream);
     start = driver.record(stream);
     enqueue();

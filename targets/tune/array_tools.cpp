@@ -97,9 +97,10 @@ const Kernel& kernel_of(ArrayTool tool, DType type, Device device) {
   // Never destroyed: a driver may be gone by the time that static objects are.
   static auto& entries = *new std::map<std::tuple<ArrayTool, DType, std::string>, Entry>;
   static std::mutex mutex;
-  std::unique_lock lock(mutex);
-  Entry& entry = entries[{tool, type, device.str()}];
-  lock.unlock();
+  Entry& entry = [&]() -> Entry& {
+    const ir::CriticalLock lock(mutex);
+    return entries[{tool, type, device.str()}];
+  }();
   constexpr std::array schedules = {fill_schedule, survey_schedule, compare_schedule};
   return entry.kernel.get(entry.mutex,
                           [&] { return build(schedules[static_cast<size_t>(tool)](type), device.str()); });

@@ -1,13 +1,17 @@
 #include "targets/tune/bench.h"
 
 #include <fmt/format.h>
+#include <pthread.h>
 
 #include <algorithm>
-#include <mutex>
+#include <atomic>
 #include <set>
+#include <thread>
 
+#include "ir/support/interrupt.h"
 #include "targets/runtime/timer.h"
 #include "targets/tune/array_tools.h"
+#include "targets/tune/interrupt.h"
 #include "targets/tune/parallel.h"
 #include "targets/tune/stopwatch.h"
 
@@ -44,6 +48,23 @@ CallArgument usual_scalar(DType type) {
   if (type == bool_) return true;
   return is_float(type) ? CallArgument(0.75) : CallArgument(3);
 }
+
+constinit std::atomic<bool> is_timing = false;
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { is_timing = false; });
+
+/// Benches that share a process must not time each other's work. Unlike a mutex, this can be waited for with
+/// an eye on Ctrl-C, and a forked child finds it free.
+struct TimingTurn {
+  TimingTurn() {
+    while (is_timing.exchange(true)) {
+      InterruptScope::check();
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+  TimingTurn(const TimingTurn&) = delete;
+  TimingTurn& operator=(const TimingTurn&) = delete;
+  ~TimingTurn() { is_timing = false; }
+};
 
 double median_of(std::vector<double> times) {
   std::ranges::sort(times);
@@ -174,12 +195,13 @@ Outcomes Bench::run(const std::vector<Heat>& heats, int threads, const ShouldSto
   }
   run_in_parallel(jobs.size(), threads, [&](size_t n) { jobs[n](); }, should_stop);
 
-  // Benches that share a process must not time each other's work.
-  static std::mutex timing;
-  const std::lock_guard lock(timing);
-  if (!has_expected_) make_expected();
   Outcomes outcomes(heats.size());
-  for (size_t n = 0; n < heats.size() && (n == 0 || !should_stop()); ++n) outcomes[n] = run(heats[n]);
+  try {
+    const TimingTurn turn;
+    if (!has_expected_) make_expected();
+    for (size_t n = 0; n < heats.size() && (n == 0 || !should_stop()); ++n) outcomes[n] = run(heats[n]);
+  } catch (const Interrupted&) {  // NOLINT(bugprone-empty-catch): the heats that have finished still count
+  }
   return outcomes;
 }
 

@@ -58,7 +58,7 @@ class Bench {
   explicit Bench(Workload workload);
 
   /// Loads the kernels on up to `threads` threads, and then runs the heats one after another. The first one
-  /// always runs.
+  /// always starts.
   Outcomes run(const std::vector<Heat>& heats, int threads, const ShouldStop& should_stop);
 
  private:

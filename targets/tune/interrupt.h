@@ -1,6 +1,11 @@
 #pragma once
 
+#include <exception>
+
 namespace lanewise::targets {
+
+/// Leaves the work that was under way when tuning was told to stop.
+struct Interrupted : std::exception {};
 
 /// While it lives, the first Ctrl-C is only noted, and a second one ends the process as usual. A program that
 /// handles or ignores SIGINT itself is left alone.

@@ -7,6 +7,8 @@
 
 #include "dsl/recipes/recipes.h"
 #include "ir/support/files.h"
+#include "ir/support/interrupt.h"
+#include "ir/support/large_stack.h"
 #include "targets/tune/fingerprint.h"
 #include "targets/tune/flaws.h"
 #include "targets/tune/interrupt.h"
@@ -67,18 +69,7 @@ class Tuner {
   }
 
   TuneResult run() {
-    const bool is_exhausted = dsl::search(
-        function_, {.batch = options_.remote ? largest_batch
-                                             : std::clamp<size_t>(threads_, smallest_batch, largest_batch),
-                    .seed = options_.seed,
-                    .starts = recorded_settings(),
-                    .measure = [&](const std::vector<Candidate>& batch) { return measure(batch); },
-                    .refused =
-                        [&](const Settings& settings, const std::string& reason) {
-                          log(settings, {.status = TrialStatus::illegal, .reason = reason});
-                        },
-                    .should_stop = [&] { return is_late(batch_seconds_ / 2); }});
-    if (!is_interrupted()) run_final();
+    const bool is_exhausted = search();
     if (leaders_.empty()) throw BuildError(why_none_won());
 
     using Ending = TuneResult::Ending;
@@ -99,6 +90,28 @@ class Tuner {
   }
 
  private:
+  /// Returns whether every choice was tried.
+  bool search() try {
+    const InterruptScope scope([&] {
+      if (is_interrupted()) throw Interrupted();
+    });
+    const bool is_exhausted = dsl::search(
+        function_, {.batch = options_.remote ? largest_batch
+                                             : std::clamp<size_t>(threads_, smallest_batch, largest_batch),
+                    .seed = options_.seed,
+                    .starts = recorded_settings(),
+                    .measure = [&](const std::vector<Candidate>& batch) { return measure(batch); },
+                    .refused =
+                        [&](const Settings& settings, const std::string& reason) {
+                          log(settings, {.status = TrialStatus::illegal, .reason = reason});
+                        },
+                    .should_stop = [&] { return is_late(batch_seconds_ / 2); }});
+    if (!is_interrupted()) run_final();
+    return is_exhausted;
+  } catch (const Interrupted&) {
+    return false;
+  }
+
   bool is_interrupted() {
     is_interrupted_ = is_interrupted_ || (watch_ ? watch_->was_interrupted() : options_.is_interrupted());
     return is_interrupted_;
@@ -305,7 +318,7 @@ class Tuner {
 
 TuneResult tune(const ScheduleFunction& function, std::string_view target, const TuneOptions& options) {
   targets::check(options);
-  return targets::Tuner(function, target, options).run();
+  return ir::with_large_stack([&] { return targets::Tuner(function, target, options).run(); });
 }
 
 TuneResult tune(const Schedule& schedule, std::string_view target, const TuneOptions& options) {

@@ -40,7 +40,13 @@ struct Thread {
   void (*barrier)(Thread*);
   uint32_t (*shuffle)(Thread*, uint32_t word, int32_t source_lane);
   const Units* units;
+  void* fiber;  // the driver's own
 };
+
+/// A long loop calls it now and then, so that the driver can leave the kernel. An image with such loops
+/// exports a variable of this type, named `poll_name`, which is null until the driver sets it.
+using Poll = void (*)(Thread*);
+inline constexpr const char* poll_name = "lanewise.poll";
 
 /// The image exports one for each launch, named `entry_prefix` and then the launch's name.
 struct Entry {

@@ -6,11 +6,12 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <optional>
 #include <vector>
 
+#include "ir/support/critical_section.h"
 #include "ir/support/error.h"
 #include "ir/support/files.h"
+#include "ir/support/interrupt.h"
 #include "targets/host/driver/abi.h"
 #include "targets/host/driver/fibers.h"
 #include "targets/host/driver/units.h"
@@ -51,6 +52,7 @@ struct alignas(16) SharedChunk {
 
 std::vector<Thread> threads_of(const Entry& entry, void* shared) {
   std::vector<Thread> threads;
+  threads.reserve(entry.block[0] * entry.block[1] * entry.block[2]);
   for (int32_t z = 0; z < entry.block[2]; ++z) {
     for (int32_t y = 0; y < entry.block[1]; ++y) {
       for (int32_t x = 0; x < entry.block[0]; ++x)
@@ -68,7 +70,11 @@ Module::Module(std::string_view image) {
   void* handle = dlopen(MemoryFile(image).new_path().c_str(), RTLD_NOW | RTLD_LOCAL);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message for each thread
   if (!handle) throw BuildError(std::string("cannot load the host kernel: ") + dlerror());
-  handle_.reset(handle, dlclose);
+  handle_.reset(handle, [](void* library) {
+    const ir::CriticalSection section;  // the loader's lists are changing
+    dlclose(library);
+  });
+  if (void* poll = dlsym(handle, poll_name)) *static_cast<Poll*>(poll) = pause_for_interrupt;
 }
 
 const Entry& Module::entry(const std::string& name) const {
@@ -86,8 +92,8 @@ const Entry& Module::entry(const std::string& name) const {
 void run(const Entry& entry, const std::array<int64_t, 3>& grid, void* const* arguments) {
   std::vector<SharedChunk> shared((entry.shared_bytes + 15) / 16);
   std::vector<Thread> threads = threads_of(entry, shared.data());
-  std::optional<FiberBlock> fibers;
-  if (entry.has_collectives != 0) fibers.emplace(entry, arguments);
+  FiberBlock block(entry, arguments, threads);
+  reset_units();
 
   for (int32_t z = 0; z < grid[2]; ++z) {
     for (int32_t y = 0; y < grid[1]; ++y) {
@@ -96,9 +102,9 @@ void run(const Entry& entry, const std::array<int64_t, 3>& grid, void* const* ar
           thread.block_id[0] = x;
           thread.block_id[1] = y;
           thread.block_id[2] = z;
-          if (!fibers) entry.kernel(arguments, &thread);
         }
-        if (fibers) fibers->run(threads);
+        InterruptScope::check();
+        block.run();
       }
     }
   }

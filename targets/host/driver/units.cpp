@@ -106,8 +106,9 @@ void mbarrier(Thread* thread, int32_t action, void* place, int32_t value) {
   }
 }
 
+thread_local int32_t arrived = 0;
+
 void barrier(Thread* thread, int32_t threads) {
-  thread_local int32_t arrived = 0;
   thread_local uint32_t round = 0;
   const uint32_t own_round = round;
   if (++arrived == threads) {
@@ -122,5 +123,7 @@ void barrier(Thread* thread, int32_t threads) {
 }  // namespace
 
 const Units fiber_units = {multiply, mbarrier, barrier};
+
+void reset_units() { arrived = 0; }
 
 }  // namespace lanewise::targets::host

@@ -16,7 +16,8 @@ namespace lanewise::runtime::opencl {
   each(clEnqueueWriteBuffer) each(clEnqueueReadBuffer) each(clEnqueueFillBuffer) \
   each(clCreateProgramWithSource) each(clBuildProgram) each(clGetProgramBuildInfo) each(clReleaseProgram) \
   each(clCreateKernel) each(clSetKernelArg) each(clEnqueueNDRangeKernel) each(clReleaseKernel) \
-  each(clGetKernelWorkGroupInfo) each(clGetEventProfilingInfo) each(clReleaseEvent)
+  each(clGetKernelWorkGroupInfo) each(clGetEventProfilingInfo) each(clReleaseEvent) \
+  each(clEnqueueMarkerWithWaitList) each(clGetEventInfo)
 // clang-format on
 
 struct Api {

@@ -8,6 +8,7 @@
 
 #include "targets/opencl/driver/api.h"
 #include "targets/opencl/driver/limits.h"
+#include "targets/opencl/driver/wait.h"
 #include "targets/rocm/driver/infinity_cache.h"
 #include "targets/runtime/driver.h"
 #include "targets/runtime/parameters.h"
@@ -175,12 +176,14 @@ class Context : public Driver {
   }
 
   void copy_in(void* memory, const void* host, int64_t bytes, void* stream) override {
+    wait_interruptibly(queue(stream));
     check(api().clEnqueueWriteBuffer(queue(stream), static_cast<cl_mem>(memory), CL_TRUE, 0, bytes, host, 0,
                                      nullptr, nullptr),
           "copy an array to the device");
     synchronize(stream);  // a blocking write promises only that `host` may be reused
   }
   void copy_out(void* host, void* memory, int64_t bytes, void* stream) override {
+    wait_interruptibly(queue(stream));
     check(api().clEnqueueReadBuffer(queue(stream), static_cast<cl_mem>(memory), CL_TRUE, 0, bytes, host, 0,
                                     nullptr, nullptr),
           "copy an array to the host");
@@ -191,7 +194,10 @@ class Context : public Driver {
     return Owned<cl_command_queue>(create_queue(context_, device_), api().clReleaseCommandQueue);
   }
   void* default_stream() override { return default_queue_; }
-  void synchronize(void* stream) override { check(api().clFinish(queue(stream)), "finish the queue's work"); }
+  void synchronize(void* stream) override {
+    wait_interruptibly(queue(stream));
+    check(api().clFinish(queue(stream)), "finish the queue's work");
+  }
 
   /// Not every driver times a marker, but all of them time a small fill.
   std::shared_ptr<void> record(void* stream) override {
