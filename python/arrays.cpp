@@ -17,9 +17,9 @@ auto with_view(py::handle array, bool writable, std::string_view where, const Us
   const Framework* framework = Framework::of(array);
   if (framework == nullptr) throw CallError(expected_but_got(where, "an array", array));
   std::vector<py::object> owners;
-  const ArrayView view =
-      framework->view(array, writable, owners, [&] { return fmt::format("{}: the array", where); });
-  const py::gil_scoped_release unlocked;
+  const ArrayView view = framework->view(array, {.is_written = writable}, owners,
+                                         [&] { return fmt::format("{}: the array", where); });
+  const GilRelease unlocked;
   return use(view);
 }
 
@@ -40,10 +40,13 @@ struct Export {
   ArrayView view = array.view();
   Managed managed{};
 
-  static py::object capsule(const Array& array) {
+  static py::object capsule(const Array& array, [[maybe_unused]] bool is_copied) {
     auto* self = new Export{array};
     ArrayView& view = self->view;
-    if constexpr (is_versioned) self->managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+    if constexpr (is_versioned) {
+      self->managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+      self->managed.flags = is_copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0;
+    }
     self->managed.manager_ctx = self;
     self->managed.deleter = [](Managed* managed) { delete static_cast<Export*>(managed->manager_ctx); };
     self->managed.dl_tensor = {
@@ -72,18 +75,55 @@ IntPair dlpack_device(const Array& self) {
   return {dlpack::device_type(self.view().device.kind), self.view().device.index};
 }
 
+/// By way of the host.
+Array copy_of(const Array& self, Device device) {
+  const GilRelease unlocked;
+  const Array on_host(self.view().copy_of_shape(), self.view().dtype);
+  self.copy_to(on_host.view());
+  return device == Device{} ? on_host : Array(on_host.view(), device);
+}
+
+Device device_to_export_to(const Array& self, std::optional<IntPair> dl_device) {
+  try {
+    if (!dl_device) return self.view().device;
+    const Device device = info_of(dlpack::device_from(dl_device->first, dl_device->second)).device;
+    if (dlpack::device_type(device.kind) == dl_device->first) return device;
+    throw CallError("Lanewise allocates no pinned or managed memory");
+  } catch (const CallError& error) {
+    throw py::buffer_error(fmt::format("cannot export the array to that device: {}", error.what()));
+  }
+}
+
 py::object to_dlpack(const Array& self, std::optional<int64_t> stream, std::optional<IntPair> max_version,
                      std::optional<IntPair> dl_device, std::optional<bool> copy) {
-  if (copy.value_or(false) || (dl_device && *dl_device != dlpack_device(self))) {
-    throw py::buffer_error("a lanewise.Array is exported where it is, without a copy; numpy() makes one");
+  const Device own = self.view().device, device = device_to_export_to(self, dl_device);
+  if (device != own && copy == false) {
+    throw py::buffer_error(
+        fmt::format("the array is on {}, so exporting it to {} takes a copy", own.str(), device.str()));
   }
+  const bool is_copied = copy.value_or(device != own);
+  const Array array = is_copied ? copy_of(self, device) : self;
   constexpr int64_t no_synchronization = -1;
   if (stream != no_synchronization) {
-    const py::gil_scoped_release unlocked;
-    synchronize(self.view().device);
+    const GilRelease unlocked;
+    synchronize(device);
   }
-  if (max_version && max_version->first >= 1) return Export<DLManagedTensorVersioned>::capsule(self);
-  return Export<DLManagedTensor>::capsule(self);
+  if (max_version && max_version->first >= 1)
+    return Export<DLManagedTensorVersioned>::capsule(array, is_copied);
+  return Export<DLManagedTensor>::capsule(array, is_copied);
+}
+
+Array from_host(py::handle source, const std::string& device) {
+  return with_view(source, false, "from_host",
+                   [&](const ArrayView& view) { return Array(view, device_named(device)); });
+}
+
+/// NumPy's protocol, which np.asarray() uses.
+py::object as_numpy(const Array& self, const py::object& dtype, std::optional<bool> copy) {
+  if (copy == false)
+    throw py::value_error(
+        "a lanewise.Array is copied to make a NumPy array; np.from_dlpack() shares one on the host");
+  return py::module_::import("numpy").attr("asarray")(to_numpy(self), dtype);
 }
 
 void bind_array(py::module_& module) {
@@ -97,13 +137,7 @@ void bind_array(py::module_& module) {
            }),
            "shape"_a, "dtype"_a, "device"_a,
            "An uninitialised array on \"cuda\", \"rocm:1\", \"opencl\", \"host\"...")
-      .def_static(
-          "from_host",
-          [](py::handle source, const std::string& device) {
-            return with_view(source, false, "from_host",
-                             [&](const ArrayView& view) { return Array(view, device_named(device)); });
-          },
-          "source"_a, "device"_a, "A copy of a host array.")
+      .def_static("from_host", from_host, "source"_a, "device"_a, "A copy of a host array.")
       .def(
           "copy_from",
           [](const Array& self, py::handle source) {
@@ -114,6 +148,11 @@ void bind_array(py::module_& module) {
       .def_property_readonly("shape", [](const Array& self) { return to_tuple(self.view().extents()); })
       .def_property_readonly("dtype", [](const Array& self) { return self.view().dtype; })
       .def_property_readonly("device", [](const Array& self) { return self.view().device.str(); })
+      .def(py::pickle([](const Array& self) { return std::pair(to_numpy(self), self.view().device.str()); },
+                      [](const std::pair<py::object, std::string>& state) {
+                        return from_host(state.first, state.second);
+                      }))
+      .def("__array__", as_numpy, "dtype"_a = py::none(), "copy"_a = py::none())
       .def("__dlpack_device__", dlpack_device)
       .def("__dlpack__", to_dlpack, py::kw_only(), "stream"_a = py::none(), "max_version"_a = py::none(),
            "dl_device"_a = py::none(), "copy"_a = py::none())

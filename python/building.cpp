@@ -17,7 +17,7 @@ void bind_building(py::module_& module) {
         const Schedule schedule = to_schedule(given, "build");
         const BuildOptions options = {to_precision(precision, "build")};
         const std::string name = to_target(target, "build");
-        const py::gil_scoped_release unlocked;
+        const GilRelease unlocked;
         return records ? build(schedule, name, *records, options) : build(schedule, name, options);
       },
       "schedule"_a, "target"_a, "records"_a = py::none(), "precision"_a = "exact",
@@ -35,7 +35,7 @@ void bind_building(py::module_& module) {
         const std::string name = to_target(target, "auto_schedule");
         if (knobs != nullptr)
           return auto_schedule(arguments, name, *knobs, options);  // locked: it changes `knobs`
-        const py::gil_scoped_release unlocked;
+        const GilRelease unlocked;
         return auto_schedule(arguments, name, options);
       },
       "arguments"_a, "target"_a, "knobs"_a = py::none(), "precision"_a = "exact",
@@ -48,11 +48,9 @@ void bind_building(py::module_& module) {
         const runtime::Contract contract = targets::contract_of(schedule.plan().signature);
         const Call call(contract.arguments, objects_of(arrays),
                         [&](CallArguments inputs) { return runtime::outputs_for(contract, inputs); });
-        {
-          const py::gil_scoped_release unlocked;
+        return call.run([&] {
           simulate(schedule, call.arguments(), SimulateOptions{.target = name, .print = print_line});
-        }
-        return call.conclude();
+        });
       },
       "schedule"_a, "target"_a = "host",
       "Runs a schedule on host arrays, thread by thread, as `target` would. A race, a divergent barrier or a "

@@ -5,8 +5,6 @@
 
 #include <algorithm>
 
-#include "ir/support/error.h"
-
 namespace lanewise::python {
 namespace {
 
@@ -37,8 +35,9 @@ CallArgument to_argument(const Number& number) {
 }
 
 Call::Call(const std::vector<ArgumentInfo>& expected, Objects objects, const OutputsFor& outputs_for,
-           std::optional<Stream> stream)
-    : stream_(std::move(stream)), stream_is_given_(stream_.has_value()) {
+           CallOptions options)
+    : stream_(std::move(options.stream)), stream_is_given_(stream_.has_value()) {
+  if (!options.uses_results) torch_mode_.emplace();
   const bool inputs_only = objects.size() != expected.size();
   if (inputs_only && objects.size() + std::ranges::count_if(expected, is_output) != expected.size()) {
     refuse_count(expected, objects.size());
@@ -62,13 +61,17 @@ CallArgument Call::convert(const ArgumentInfo& expected, py::handle object, bool
     throw CallError(expected_but_got(
         label(expected), fmt::format("an array of {}{}", name_of(expected.dtype), expected.shape), object));
   }
-  ArrayView array = framework->view(object, is_output(expected), owners_, [&] {
+  const std::optional<TorchTensors>& torch = framework->torch();
+  if (torch && !torch_mode_) torch_mode_ = torch->current_mode();
+  const ArrayUse use = {is_output(expected), is_new, torch_mode_.value_or(TorchMode())};
+  ArrayView array = framework->view(object, use, owners_, [&] {
     return fmt::format("{} should be an array of {}{}, but", label(expected), name_of(expected.dtype),
                        expected.shape);
   });
   if (framework->is_immutable()) array.read_only = !is_new;
-  if (is_output(expected) && !framework->note_write().is_none())
-    write_notes_.emplace_back(framework->note_write(), object);
+  // Autograd cannot have saved a tensor that is new.
+  if (use.is_written && !framework->note_writes().is_none() && !(torch && is_new))
+    write_notes_.emplace_back(framework->note_writes(), object);
   if (!first_array_) first_array_ = object;
   if (array.device.kind != DeviceKind::host) join_stream(expected, *framework, object, array.device);
   return array;
@@ -108,8 +111,11 @@ void Call::finish() const {
   if (must_wait_for_) synchronize(*must_wait_for_, stream());
 }
 
-py::object Call::conclude() const {
-  for (const auto& [note_write, array] : write_notes_) note_write(array);
+void Call::note_writes() const {
+  for (const auto& [note, array] : write_notes_) call_python(note, py::make_tuple(array));
+}
+
+py::object Call::results() const {
   if (outputs_.empty()) return py::none();
   if (outputs_.size() == 1) return outputs_[0];
   return py::tuple(py::cast(outputs_));

@@ -133,8 +133,10 @@ DeviceKind to_device_kind(const std::string& name) {
 }
 
 void print_line(std::string_view line) {
-  const py::gil_scoped_acquire locked;
-  py::print(line, "flush"_a = true);
+  with_gil([&] {
+    const py::object print = py::module_::import("builtins").attr("print");
+    call_python(py::module_::import("functools").attr("partial")(print, "flush"_a = true), line);
+  });
 }
 
 }  // namespace lanewise::python

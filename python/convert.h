@@ -11,14 +11,13 @@
 #include <vector>
 
 #include "dsl/schedule/schedule.h"
+#include "python/gil.h"
 #include "targets/runtime/device.h"
 
 // Python values to C++ ones, with errors that say what was expected and what came.
 namespace lanewise::python {
 
-namespace py = pybind11;
 using namespace py::literals;
-using Unlocked = py::call_guard<py::gil_scoped_release>;
 
 /// A parameter that is documented as a T but takes any object, so that `take` can word the error.
 template <class T>

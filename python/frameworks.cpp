@@ -42,10 +42,11 @@ Framework::Framework(py::handle type, py::object adapter)
     : type_(py::reinterpret_borrow<py::object>(type)),
       adapter_(std::move(adapter)),
       empty_(adapter_.attr("empty")),
-      note_write_(adapter_.attr("note_write")),
-      is_negated_(adapter_.attr("is_negated")),
+      note_writes_(adapter_.attr("note_writes")),
       exchange_(exchange_table(adapter_.attr("exchange_table"))),
-      is_immutable_(adapter_.attr("is_immutable").cast<bool>()) {}
+      is_immutable_(adapter_.attr("is_immutable").cast<bool>()) {
+  if (adapter_.attr("is_torch").cast<bool>()) torch_.emplace(adapter_);
+}
 
 const Framework* Framework::of(py::handle array) {
   // Guarded by the GIL. Never destroyed, since the interpreter is gone by then.
@@ -54,40 +55,38 @@ const Framework* Framework::of(py::handle array) {
   for (const Framework& framework : known) {
     if (framework.type_.is(type)) return &framework;
   }
-  py::object adapter = adapters().attr("adapter_for")(type);
+  py::object adapter = call_python(adapters().attr("adapter_for"), type);
   if (adapter.is_none()) return nullptr;
   return &known.emplace_back(Framework(type, std::move(adapter)));
 }
 
 const Framework& Framework::fallback() { return *of(py::module_::import("numpy").attr("empty")(0)); }
 
-ArrayView Framework::view(py::handle array, bool writable, std::vector<py::object>& owners,
+ArrayView Framework::view(py::handle array, const ArrayUse& use, std::vector<py::object>& owners,
                           const std::function<std::string()>& subject) const {
   std::string reason;
   try {
-    return read(array, writable, owners);
+    const ArrayView view = read(array, use.is_written, owners);
+    if (torch_ && !use.is_new) torch_->check(array, view, use.torch_mode);
+    return view;
   } catch (const CallError& error) {
     reason = error.what();
   } catch (const py::error_already_set& error) {
     if (!error.matches(PyExc_Exception)) throw;
     reason = py::str(error.value());
   }
+  const py::object cause = call_python(adapter_.attr("why_unusable"), array);
+  if (!cause.is_none()) reason = py::str(cause);
   throw CallError(subject() + " cannot be used: " + reason.substr(0, reason.find('\n')));
 }
 
 ArrayView Framework::read(py::handle array, bool writable, std::vector<py::object>& owners) const {
-  if (!is_negated_.is_none()) {
-    const auto negated =
-        py::reinterpret_steal<py::object>(PyObject_CallOneArg(is_negated_.ptr(), array.ptr()));
-    if (!negated) throw py::error_already_set();
-    if (negated.ptr() == Py_True) throw CallError("it is a lazily negated view; pass its resolve_neg()");
-  }
   if (exchange_ != nullptr) {
     DLTensor tensor;
     if (exchange_->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) throw py::error_already_set();
     return from_dlpack(tensor);
   }
-  const py::object& exported = owners.emplace_back(adapter_.attr("export")(array, writable));
+  const py::object& exported = owners.emplace_back(call_python(adapter_.attr("export"), array, writable));
   return py::isinstance<DescribedArray>(exported) ? exported.cast<const DescribedArray&>().view
                                                   : view_capsule(exported);
 }
@@ -99,19 +98,22 @@ std::optional<void*> Framework::current_stream(py::handle array, Device device) 
     if (exchange_->current_work_stream(kind, device.index, &stream) != 0) throw py::error_already_set();
     return stream;
   }
-  const py::object stream = adapter_.attr("current_stream")(array);
+  const py::object stream = call_python(adapter_.attr("current_stream"), array);
   if (stream.is_none()) return std::nullopt;
   return reinterpret_cast<void*>(stream.cast<uintptr_t>());
 }
 
 py::object Framework::empty(py::handle like, const Extents& shape, DType dtype) const {
   py::object& own_type = own_types_[dtype];
-  if (!own_type) own_type = adapter_.attr("own_type")(dtype);
-  return empty_(like, to_tuple(shape), own_type);
+  if (!own_type) own_type = call_python(adapter_.attr("own_type"), dtype);
+  return call_python(empty_, like, to_tuple(shape), own_type);
 }
 
-Stream to_stream(py::handle stream) {
-  return Stream(reinterpret_cast<void*>(adapters().attr("stream_handle")(stream).cast<uintptr_t>()));
+std::optional<Stream> to_stream(py::handle stream, DeviceKind kind) {
+  const py::object handle =
+      call_python(py::module_::import("lanewise._streams").attr("stream_handle"), stream, name_of(kind));
+  if (handle.is_none()) return std::nullopt;
+  return Stream(reinterpret_cast<void*>(handle.cast<uintptr_t>()));
 }
 
 }  // namespace lanewise::python

@@ -4,6 +4,7 @@
 #include "codegen/report/report.h"
 #include "python/bindings.h"
 #include "python/call.h"
+#include "targets/runtime/contract.h"
 #include "targets/runtime/timer.h"
 
 namespace lanewise::python {
@@ -11,7 +12,7 @@ namespace {
 
 using Role = ArgumentInfo::Role;
 
-std::optional<Stream> stream_keyword(PyObject* keywords) {
+std::optional<Stream> stream_keyword(const Kernel& kernel, PyObject* keywords) {
   if (keywords == nullptr) return std::nullopt;
   std::optional<Stream> stream;
   for (const auto [key, value] : py::reinterpret_borrow<py::dict>(keywords)) {
@@ -19,14 +20,14 @@ std::optional<Stream> stream_keyword(PyObject* keywords) {
       throw CallError(fmt::format("arguments go by position, and the only keyword is stream, but got '{}'",
                                   key.cast<std::string>()));
     }
-    if (!value.is_none()) stream = to_stream(value);
+    if (!value.is_none()) stream = to_stream(value, kernel.device_kind());
   }
   return stream;
 }
 
-Call call_of(const Kernel& kernel, py::handle arguments, PyObject* keywords) {
+Call call_of(const Kernel& kernel, py::handle arguments, CallOptions options) {
   return {kernel.arguments(), objects_of(arguments),
-          [&](CallArguments inputs) { return kernel.outputs_for(inputs); }, stream_keyword(keywords)};
+          [&](CallArguments inputs) { return kernel.outputs_for(inputs); }, std::move(options)};
 }
 
 /// The type's own call slot: pybind11's dispatch would cost as much as all the checks of a launch.
@@ -35,14 +36,8 @@ PyObject* call_kernel(PyObject* self, PyObject* arguments, PyObject* keywords) {
     const auto* kernel =
         reinterpret_cast<py::detail::instance*>(self)->get_value_and_holder().value_ptr<Kernel>();
     if (kernel == nullptr) throw CallError("a kernel comes from build() or load()");
-    const Call call = call_of(*kernel, arguments, keywords);
-    {
-      const py::gil_scoped_release unlocked;
-      call.start();
-      kernel->call(call.arguments(), call.stream());
-      call.finish();
-    }
-    return call.conclude().release().ptr();
+    const Call call = call_of(*kernel, arguments, {stream_keyword(*kernel, keywords)});
+    return call.run([&] { kernel->call(call.arguments(), call.stream()); }).release().ptr();
   } catch (py::error_already_set& error) {
     error.restore();
   } catch (const std::exception&) {
@@ -70,6 +65,36 @@ py::list output_shapes(const Kernel& self, const py::args& shapes) {
   return result;
 }
 
+/// The steps of a formula, as lanewise._shapes reads them.
+py::list steps_of(const runtime::Formula& formula) {
+  py::list steps;
+  if (formula.steps.empty()) steps.append(py::make_tuple(0, formula.constant, 0, 0));
+  for (const auto& [op, a, b, c] : formula.steps) steps.append(py::make_tuple(static_cast<int>(op), a, b, c));
+  return steps;
+}
+
+py::tuple shape_formulas(const Kernel& self) {
+  const runtime::Contract& contract = self.contract();
+  py::list sizes, shapes;
+  for (const runtime::Contract::Size& size : contract.sizes)
+    sizes.append(py::make_tuple(size.argument, size.dimension, size.scale, steps_of(size.rest)));
+  for (const std::vector<runtime::Formula>& shape : contract.shapes) {
+    py::list extents;
+    for (const runtime::Formula& extent : shape) extents.append(steps_of(extent));
+    shapes.append(extents);
+  }
+  return py::make_tuple(sizes, shapes);
+}
+
+py::bytes to_bytes(const Kernel& self) {
+  return [&] {
+    const GilRelease unlocked;
+    return self.to_bytes();
+  }();
+}
+
+Kernel from_bytes(const py::bytes& saved) { return Kernel::from_bytes(std::string_view(saved)); }
+
 py::tuple declared_shape(const ArgumentInfo& self) {
   py::list shape;
   for (const std::string& extent : self.extents) {
@@ -89,6 +114,12 @@ void bind_descriptions(py::module_& module) {
       .def_property_readonly("role", role_of, "\"input\", \"output\" or \"scalar\".")
       .def_property_readonly("shape", declared_shape,
                              "An int for each fixed extent, and text for the others.")
+      .def_property_readonly(
+          "in_place_of",
+          [](const ArgumentInfo& self) {
+            return self.in_place_of < 0 ? std::nullopt : std::optional(self.in_place_of);
+          },
+          "The position of the input that this output may be the very same array as, or None.")
       .def("__repr__", [=](const ArgumentInfo& self) {
         return fmt::format("<{} {}: {}{}>", role_of(self), self.name, name_of(self.dtype),
                            self.role == Role::scalar ? "" : self.shape);
@@ -127,6 +158,11 @@ void bind_kernel_type(py::module_& module) {
            "The fastest variant as \"ir\", \"llvm\", \"asm\" or \"opencl\".")
       .def("save", &Kernel::save, "path"_a, Unlocked(),
            "Writes every variant to a file that load() reads, in Python or in C++.")
+      .def("to_bytes", to_bytes, "What save() writes.")
+      .def_static("from_bytes", from_bytes, "saved"_a,
+                  "Reads what to_bytes() gave. A kernel is code: read only what you trust.")
+      .def(py::pickle(&to_bytes, &from_bytes))
+      .def("_shape_formulas", shape_formulas)
       .def("__repr__",
            [](const Kernel& self) { return fmt::format("<Kernel {} for {}>", self.name(), self.target()); });
   module.def("load", load, "path"_a, Unlocked(),
@@ -135,10 +171,12 @@ void bind_kernel_type(py::module_& module) {
       "measure",
       [](const Given<Kernel>& given, const py::args& arguments, int warmup, int repeats, bool flush_cache) {
         const auto kernel = take<CallError>(given, "measure", "a kernel");
-        const Call call = call_of(kernel, arguments, nullptr);
-        const py::gil_scoped_release unlocked;
-        call.start();
-        return measure(kernel, call.arguments(), {warmup, repeats, flush_cache, call.stream()});
+        const Call call = call_of(kernel, arguments, {.uses_results = false});
+        Timing timing;
+        call.run([&] {
+          timing = measure(kernel, call.arguments(), {warmup, repeats, flush_cache, call.stream()});
+        });
+        return timing;
       },
       "kernel"_a, "warmup"_a = TimerOptions().warmup, "repeats"_a = TimerOptions().repeats,
       "flush_cache"_a = false,

@@ -20,6 +20,8 @@ void bind_knobs(py::module_& module) {
           },
           "name"_a, "options"_a,
           "The setting for `name` if it is one of `options`, and otherwise the first option.")
+      .def("__copy__", [](const Knobs& self) { return self; })
+      .def("__deepcopy__", [](const Knobs& self, py::handle /*memo*/) { return self; })
       .def_property_readonly(
           "asked",
           [](const Knobs& self) {

@@ -1,3 +1,4 @@
+#include "ir/support/critical_section.h"
 #include "ir/support/error.h"
 #include "python/bindings.h"
 
@@ -6,7 +7,16 @@ namespace {
 
 template <class Kind>
 py::handle bind_error(py::module_& module, const char* name, py::handle base, const char* doc) {
-  const py::handle type = py::register_local_exception<Kind>(module, name, base);
+  static py::handle type;
+  type = py::exception<Kind>(module, name, base).release();
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      if (thrown) std::rethrow_exception(std::move(thrown));
+    } catch (const Kind& error) {
+      // A message may quote a path, or a part of a file, that is not UTF-8.
+      py::set_error(type, py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace"));
+    }
+  });
   type.attr("__doc__") = doc;
   type.attr("__module__") = "lanewise";
   return type;
@@ -39,6 +49,20 @@ void guard_pickling(const py::module_& module) {
   }
 }
 
+/// Nothing changes these, so a copy is the object itself, as for a string. A copied model then keeps its
+/// kernels, and its tensors and loops still belong to its schedules.
+void share_on_copy(const py::module_& module) {
+  for (const char* name :
+       {"Expr", "Tensor", "Loop", "SharedLayout", "Trace", "Kernel", "ArgumentInfo", "Timing", "DeviceInfo",
+        "Usage", "AccessReport", "RecomputationReport", "Finding", "Trial", "TuneResult"}) {
+    const py::object type = module.attr(name);
+    const py::cpp_function itself([](const py::object& self, const py::args& /*memo*/) { return self; },
+                                  py::is_method(type));
+    type.attr("__copy__") = itself;
+    type.attr("__deepcopy__") = itself;
+  }
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
@@ -56,6 +80,8 @@ PYBIND11_MODULE(_native, module) {
   bind_building(module);
   bind_tuning(module);
   guard_pickling(module);
+  share_on_copy(module);
+  Py_AtExit(ir::CriticalSection::exclude_other_threads);  // a daemon thread may be compiling
 }
 
 }  // namespace lanewise::python

@@ -251,6 +251,7 @@ void bind_schedules(py::module_& module) {
       "copy", [](const Schedule& self) { return self; },
       "An independent schedule, which accepts the handles that exist now.");
   type.attr("__copy__") = type.attr("copy");
+  type.def("__deepcopy__", [](const Schedule& self, py::handle /*memo*/) { return self; });
   type.def("stages", &Schedule::stages, "Every tensor that has a stage, producers first.");
   type.def("tensors", &Schedule::tensors,
            "The arguments' tensors, then the computes between them, then those that steps have made.");

@@ -80,7 +80,9 @@ void bind_computes(py::module_& module) {
       "_compute",
       [=](const Given<Shape>& shape, const py::function& fn, Name given_name, const Names& index_names) {
         const std::string name = to_name(given_name, "compute");
-        const auto element = [&](const Indices& at) { return result_of(fn(*py::cast(at)), name); };
+        const auto element = [&](const Indices& at) {
+          return result_of(call_with(fn, py::tuple(py::cast(at))), name);
+        };
         return compute_indexed(to_exprs(shape, "the shape of " + name), element, name, index_names);
       },
       "shape"_a, "fn"_a, "name"_a, "index_names"_a, "compute(), given the names of the loops.");
@@ -90,7 +92,7 @@ void bind_computes(py::module_& module) {
           const Given<int>& axis, bool reverse, const Names& index_names) {
         const std::string name = to_name(given_name, "recurrence");
         const auto element = [&](const Tensor& self, const Indices& at) {
-          return result_of(fn(Tensor(self), *py::cast(at)), name);
+          return result_of(call_with(fn, py::make_tuple(Tensor(self)) + py::tuple(py::cast(at))), name);
         };
         const RecurrenceOptions options = {
             .axis = take<DefinitionError>(axis, "recurrence", "an integer for the axis"), .reverse = reverse};

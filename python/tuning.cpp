@@ -34,7 +34,7 @@ class Examples {
     if (const std::optional<Number> number = to_number(object)) return to_argument(*number);
     const Framework* framework = Framework::of(object);
     if (framework == nullptr) throw CallError(expected_but_got(where, "an array or a number", object));
-    return framework->view(object, false, owners_, [&] { return where; });
+    return framework->view(object, {}, owners_, [&] { return where; });
   }
 
   std::vector<py::object> owners_;  // a mapping may make its arrays on demand
@@ -43,29 +43,27 @@ class Examples {
 /// Calls back into Python, and turns a KeyboardInterrupt from anywhere into a request to stop.
 class Callbacks {
  public:
-  template <class Action>
-  void run(const Action& action) {
-    const py::gil_scoped_acquire locked;
-    try {
-      action();
-    } catch (py::error_already_set& error) {
-      if (!error.matches(PyExc_KeyboardInterrupt)) throw;
-      was_interrupted = true;
-    }
+  void run(const std::function<void()>& action) {
+    with_gil([&] {
+      try {
+        action();
+      } catch (py::error_already_set& error) {
+        if (!error.matches(PyExc_KeyboardInterrupt)) throw;
+        was_interrupted = true;
+      }
+    });
   }
 
   bool is_interrupted() {
-    run([] {
-      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    });
+    run(handle_signals);
     return was_interrupted;
   }
 
+  /// With the GIL.
   Schedule schedule(py::handle function, Knobs& knobs) {
-    const py::gil_scoped_acquire locked;
     const py::object lent = py::cast(knobs, py::return_value_policy::copy);  // the function may keep it
     try {
-      const py::object made = function(lent);
+      const py::object made = call_python(function, lent);
       knobs = lent.cast<Knobs>();
       return to_schedule(made, "tune: the function's result");
     } catch (py::error_already_set& error) {
@@ -93,8 +91,9 @@ class Callbacks {
 
     targets::Outcomes outcomes(heats.size());
     run([&] {
-      const auto results = remote(Kernel(workload.reference), plain, std::move(plain_heats), should_stop)
-                               .cast<std::vector<std::vector<PlainOutcome>>>();
+      const auto results =
+          call_python(remote, Kernel(workload.reference), plain, std::move(plain_heats), should_stop)
+              .cast<std::vector<std::vector<PlainOutcome>>>();
       for (size_t n = 0; n < heats.size(); ++n) {
         for (const auto& [status, seconds, reason] : results.at(n))
           outcomes[n].push_back({static_cast<TrialStatus>(status), seconds, reason});
@@ -112,18 +111,22 @@ TuneResult tune_subject(py::handle subject, const std::string& target, TuneOptio
   options.is_interrupted = [&] { return python.is_interrupted(); };
   options.progress = nullptr;
   if (PyCallable_Check(progress.ptr()) != 0) {
-    options.on_trial = [&](const Trial& trial) { python.run([&] { progress(Trial(trial)); }); };
+    options.on_trial = [&](const Trial& trial) { python.run([&] { call_python(progress, Trial(trial)); }); };
   } else if (take_as<CallError, bool>(progress, "tune: progress", "True, False or a function")) {
     options.progress = [&](std::string_view line) { python.run([&] { print_line(line); }); };
   }
   if (!remote.is_none())
     options.remote = [&](const auto&... work) { return python.run_heats(remote, work...); };
-  ScheduleFunction function = [&](Knobs& knobs) { return python.schedule(subject, knobs); };
+  ScheduleFunction function = [&](Knobs& knobs) {
+    std::optional<Schedule> made;
+    with_gil([&] { made = python.schedule(subject, knobs); });
+    return *std::move(made);
+  };
   // A tensor can be called only to be told that it cannot.
   if (PyCallable_Check(subject.ptr()) == 0 || py::isinstance<Tensor>(subject))
     function = [fixed = to_schedule(subject, "tune")](Knobs&) { return fixed; };
   try {
-    const py::gil_scoped_release unlocked;
+    const GilRelease unlocked;
     return tune(function, target, options);
   } catch (const Error&) {
     if (!python.was_interrupted) throw;
@@ -164,7 +167,7 @@ void bind_bench(py::module_& module) {
              targets::Workload workload = {reference, shapes, {}, {relative, outliers}, seed};
              for (const auto& [position, name] : names)
                workload.examples[position] = examples.values.at(name);
-             const py::gil_scoped_release unlocked;
+             const GilRelease unlocked;
              return targets::Bench(workload);
            }),
            "reference"_a, "workload"_a, "examples"_a)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,15 @@ from lanewise._native import DefinitionError, DType, Tensor, _compute, _recurren
 
 if TYPE_CHECKING:
     from lanewise._native import _Operand, _Shape
+
+
+def _signature(fn: Callable[..., object]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):
+        # Annotations are deferred, and may name what only a type checker imports.
+        from annotationlib import Format
+
+        return inspect.signature(fn, annotation_format=Format.STRING)
+    return inspect.signature(fn)
 
 
 def _index_names(fn: object, shape: object, name: str, leading: int = 0) -> list[str]:
@@ -20,7 +30,7 @@ def _index_names(fn: object, shape: object, name: str, leading: int = 0) -> list
         )
     rank = len(shape) if isinstance(shape, (list, tuple)) else 1
     try:
-        signature = inspect.signature(fn)
+        signature = _signature(fn)
     except ValueError:  # a built-in function
         return []
     try:

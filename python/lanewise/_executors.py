@@ -1,33 +1,20 @@
 """Carries the tuner's candidates to an executor's workers, as saved kernels, and their times back."""
 
-import tempfile
+import os
 import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
 
-from lanewise._native import Kernel, _Bench, load
+from lanewise._native import Kernel, _Bench
 
 Outcome: TypeAlias = tuple[int, float, str]
 
 POLL_SECONDS = 0.01
 IDLE_SECONDS = 10.0
-
-
-def to_bytes(kernel: Kernel) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        kernel.save(Path(folder, "kernel"))
-        return Path(folder, "kernel").read_bytes()
-
-
-def from_bytes(saved: bytes) -> Kernel:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel").write_bytes(saved)
-        return load(Path(folder, "kernel"))
 
 
 @dataclass(frozen=True)
@@ -48,6 +35,11 @@ class Worker:
     expiry: threading.Timer | None = None
 
     @classmethod
+    def start_afresh(cls) -> None:
+        """For a forked child, which lacks the threads that held the lock and ran the timer."""
+        cls.lock, cls.kept, cls.expiry = threading.Lock(), None, None
+
+    @classmethod
     def release(cls) -> None:
         with cls.lock:
             cls.kept = None
@@ -60,12 +52,15 @@ class Worker:
             try:
                 if cls.kept is None or cls.kept[0] != job.name:
                     cls.kept = None  # frees the device before the next bench fills it
-                    cls.kept = job.name, _Bench(from_bytes(job.reference), job.workload, job.examples)
-                return cls.kept[1].run([from_bytes(kernel) for kernel in kernels], patience)
+                    cls.kept = job.name, _Bench(Kernel.from_bytes(job.reference), job.workload, job.examples)
+                return cls.kept[1].run([Kernel.from_bytes(kernel) for kernel in kernels], patience)
             finally:
                 cls.expiry = threading.Timer(IDLE_SECONDS, cls.release)
                 cls.expiry.daemon = True
                 cls.expiry.start()
+
+
+os.register_at_fork(after_in_child=Worker.start_afresh)
 
 
 def run_heat(job: Job, kernels: list[bytes], patience: float) -> list[Outcome]:
@@ -87,11 +82,11 @@ class RemoteBench:
         should_stop: Callable[[], bool],
     ) -> list[list[Outcome]]:
         if self.job is None:
-            self.job = Job(uuid.uuid4().hex, to_bytes(reference), workload, dict(self.examples))
+            self.job = Job(uuid.uuid4().hex, reference.to_bytes(), workload, dict(self.examples))
         futures = []
         try:
             with ThreadPoolExecutor() as savers:  # saving compiles a kernel's other variants
-                saved = savers.map(lambda heat: [to_bytes(kernel) for kernel in heat[0]], heats)
+                saved = savers.map(lambda heat: [kernel.to_bytes() for kernel in heat[0]], heats)
                 for kernels, (_, patience) in zip(saved, heats, strict=True):
                     futures.append(self.executor.submit(run_heat, self.job, kernels, patience))
             # Polled, since the futures of Dask and Ray need not work with concurrent.futures.wait().

@@ -57,9 +57,12 @@ class Adapter:
     """Any producer of DLPack. Its stream is unknown, so a call on its device arrays blocks."""
 
     exchange_table: object = None
-    is_negated: Callable[[Any], bool] | None = None
-    note_write: Callable[[Any], None] | None = None
+    note_writes: Callable[[tuple[Any, ...]], None] | None = None
     is_immutable = False
+    is_torch = False
+
+    def __init__(self, kind: type[Any]) -> None:
+        """Each type of array has an adapter of its own."""
 
     def export(self, array: Any, writable: bool) -> object:
         """A DLPack capsule, or a _DescribedArray."""
@@ -67,6 +70,10 @@ class Adapter:
             return array.__dlpack__(max_version=(1, 0))
         except TypeError:  # a producer from before DLPack 1.0
             return array.__dlpack__()
+
+    def why_unusable(self, array: Any) -> str | None:
+        """A better reason than the library's own, for an array that was refused."""
+        return None
 
     def current_stream(self, array: Any) -> int | None:
         return None
@@ -93,18 +100,52 @@ class _NumPy(Adapter):
 
 
 class _Torch(Adapter):
-    def __init__(self) -> None:
-        tensor = sys.modules["torch"].Tensor
-        self.exchange_table = getattr(tensor, "__dlpack_c_exchange_api__", None)
-        self.is_negated = tensor.is_neg
+    """torch_tensors.cpp makes the checks that every call needs."""
 
-    # Releases with no exchange table use the next two.
+    is_torch = True
+
+    def __init__(self, kind: type[Any]) -> None:
+        torch = sys.modules["torch"]
+        self.is_wrapper = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        self.exchange_table = None if self.is_wrapper else table
+        self.note_writes = self.increment_versions if table is None else torch._C._increment_version
+
+    def is_tracing(self) -> bool:
+        """Whether an active mode records operators, or only pretends to run them."""
+        torch = sys.modules["torch"]
+        modes = torch.overrides._get_current_function_mode_stack()
+        if torch._C._len_torch_dispatch_stack():
+            modes += torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+        homes = ("torch.fx.experimental.proxy_tensor", "torch._subclasses.")
+        return any(kind.__module__.startswith(homes) for mode in modes for kind in type(mode).__mro__)
+
+    def why_unusable(self, array: Any) -> str | None:
+        if self.is_wrapper:
+            return (
+                f"a {type(array).__name__} defines its operators itself, and a kernel reads only memory; "
+                "pass the plain tensor in it, or call the kernel through torch_op"
+            )
+        if sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(array):
+            return "it belongs to a torch.func transform; call the kernel through torch_op"
+        if array.is_meta:
+            return "a meta tensor has no memory; torch_op and output_shapes() work with shapes alone"
+        return None
+
+    # Releases with no exchange table use the next three.
+
+    def increment_versions(self, arrays: tuple[Any, ...]) -> None:
+        for array in arrays:
+            if not array.is_inference():
+                sys.modules["torch"].autograd.graph.increment_version(array)
 
     def export(self, array: Any, writable: bool) -> object:
+        if self.is_wrapper:
+            raise CallError("it is not a plain tensor")
         return sys.modules["torch"].utils.dlpack.to_dlpack(array)
 
     def current_stream(self, array: Any) -> int:
-        return stream_handle(sys.modules["torch"].cuda.current_stream(array.device))
+        return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
 
     def own_type(self, dtype: DType) -> Any:
         return torch_dtype(dtype)
@@ -120,7 +161,7 @@ class _CuPy(Adapter):
         return _describe(array, array.data.ptr, 0, kind, array.device.id)
 
     def current_stream(self, array: Any) -> int:
-        return stream_handle(sys.modules["cupy"].cuda.get_current_stream(array.device.id))
+        return int(sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         with like.device:
@@ -139,7 +180,10 @@ class _Jax(Adapter):
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         jax = sys.modules["jax"]
-        with jax.enable_x64(True):  # or JAX would narrow a 64-bit output
+        home = (
+            jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")
+        )  # before 0.8
+        with home.enable_x64(True):  # or JAX would narrow a 64-bit output
             return jax.numpy.zeros(shape, dtype, device=like.sharding)
 
 
@@ -153,9 +197,13 @@ def _opencl_index(device: Any) -> int:
 
 
 class _PyOpenCL(Adapter):
-    def __init__(self) -> None:
-        # Work on another queue waits for an array's events, and for nothing else.
-        self.note_write = lambda array: array.add_event(sys.modules["pyopencl"].enqueue_marker(array.queue))
+    def __init__(self, kind: type[Any]) -> None:
+        self.note_writes = self.add_events
+
+    def add_events(self, arrays: tuple[Any, ...]) -> None:
+        """Work on another queue waits for an array's events, and for nothing else."""
+        for array in arrays:
+            array.add_event(sys.modules["pyopencl"].enqueue_marker(array.queue))
 
     def export(self, array: Any, writable: bool) -> object:
         if array.queue is None:
@@ -169,7 +217,7 @@ class _PyOpenCL(Adapter):
     def current_stream(self, array: Any) -> int:
         if pending := [event for event in array.events if event.command_queue != array.queue]:
             sys.modules["pyopencl"].enqueue_barrier(array.queue, wait_for=pending)
-        return stream_handle(array.queue)
+        return int(array.queue.int_ptr)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         make = sys.modules["pyopencl.array"].empty
@@ -203,15 +251,6 @@ _LIBRARIES = (
 
 def adapter_for(kind: type) -> Adapter | None:
     for module, name, adapter in _LIBRARIES:
-        if module in sys.modules and issubclass(kind, getattr(sys.modules[module], name)):
-            return adapter()
-    return Adapter() if hasattr(kind, "__dlpack__") else None
-
-
-def stream_handle(stream: Any) -> int:
-    """The driver's handle of a PyTorch or CuPy stream, or of a PyOpenCL queue."""
-    for attribute in ("cuda_stream", "int_ptr", "ptr"):
-        stream = getattr(stream, attribute, stream)
-    if not isinstance(stream, int) or isinstance(stream, bool) or not 0 <= stream < 2**64:
-        raise CallError(f"stream: expected a stream, a queue or its handle, but got {stream!r}")
-    return stream
+        if issubclass(kind, getattr(sys.modules.get(module), name, ())):
+            return adapter(kind)
+    return Adapter(kind) if hasattr(kind, "__dlpack__") else None

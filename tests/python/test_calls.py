@@ -1,7 +1,9 @@
+import ctypes
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +12,7 @@ from programs import scale_and_argmax, whole_numbers
 from schedules import add_schedule, sgemm_schedule
 
 import lanewise as lw
+from lanewise._streams import stream_handle
 
 TYPES = {
     lw.f16: np.float16,
@@ -159,6 +162,37 @@ def test_device_arrays(target):
 def test_an_exported_array_outlives_its_owner():
     a = whole_numbers(3, 4)
     np.testing.assert_array_equal(np.from_dlpack(lw.Array.from_host(a, "host")), a)
+
+
+@pytest.mark.skipif(np.__version__ < "2.1", reason="from_dlpack takes keywords from NumPy 2.1 on")
+def test_an_array_is_exported_where_the_consumer_asks(target):
+    a = whole_numbers(3, 4)
+    array = lw.Array.from_host(a, target)
+    copies = np.from_dlpack(array, device="cpu", copy=True), np.asarray(array), np.array(array, np.float32)
+    np.testing.assert_array_equal(np.from_dlpack(array, device="cpu"), a)
+    array.copy_from(a + 1)
+    for other in copies:
+        np.testing.assert_array_equal(other, a, strict=True)
+    if target == "host":
+        assert np.shares_memory(np.from_dlpack(array, device="cpu", copy=False), np.from_dlpack(array))
+    else:
+        with pytest.raises(BufferError, match="takes a copy"):
+            np.from_dlpack(array, device="cpu", copy=False)
+    with pytest.raises(BufferError, match="unsupported device"):
+        array.__dlpack__(dl_device=(8, 0))
+
+
+def test_every_kind_of_stream():
+    protocol = type("Stream", (), {"__cuda_stream__": lambda self: (0, 7)})()
+    binding = type("CUstream", (), {"__int__": lambda self: 7})()
+    streams = [protocol, binding, SimpleNamespace(cuda_stream=7), SimpleNamespace(ptr=7)]
+    for stream in [*streams, 7, np.uint64(7), ctypes.c_void_p(7)]:
+        assert stream_handle(stream, "cuda") == 7
+    for stream in streams:
+        with pytest.raises(lw.CallError, match="runs on opencl, but got a CUDA or HIP stream"):
+            stream_handle(stream, "opencl")
+    with pytest.raises(lw.CallError, match="runs on rocm, but got an OpenCL queue"):
+        stream_handle(SimpleNamespace(int_ptr=7, flush=None), "rocm")
 
 
 def test_the_wrong_device(add, opencl):

@@ -43,7 +43,8 @@ def test_torch_outputs_of_any_rank(torch, shape):
 
 def test_torch_parameters_are_tensors(torch, add):
     a = torch.nn.Parameter(torch.ones(4))
-    assert add(a, a).tolist() == [2] * 4
+    with torch.no_grad():
+        assert add(a, a).tolist() == [2] * 4
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,16 @@ def test_jax():
         kernel(jax.numpy.asarray(x), best, 2.0, scaled)
     with pytest.raises(lw.CallError, match=r"outside jax\.jit"):
         jax.jit(lambda x: kernel(x, 2.0))(x)
+
+
+def test_jax_before_it_had_enable_x64(monkeypatch):
+    jax = pytest.importorskip("jax")
+    if hasattr(jax, "enable_x64"):
+        monkeypatch.setattr("jax.experimental.enable_x64", jax.enable_x64, raising=False)
+        monkeypatch.delattr(jax, "enable_x64")
+    x = jax.device_put(whole_numbers(5, 7), jax.devices("cpu")[0])
+    best, _ = lw.build(scale_and_argmax(), "host")(x, 2.0)
+    np.testing.assert_array_equal(np.asarray(best), np.asarray(x).argmax(1), strict=True)
 
 
 def test_tuning_keeps_examples_that_are_made_on_demand_alive(torch):
