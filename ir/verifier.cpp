@@ -32,7 +32,8 @@ bool takes(Op op, DType type) {
   if (is_comparison(op) || op == Op::Min || op == Op::Max) return true;
   if (op == Op::And || op == Op::Or || op == Op::Xor || op == Op::Not) return !is_float(type);
   if (op == Op::Mod || op == Op::Shl || op == Op::Shr) return is_integer(type);
-  if ((op >= Op::Add && op <= Op::Div) || op == Op::Neg || op == Op::Abs) return type != bool_;
+  if ((op >= Op::Add && op <= Op::Div) || op == Op::Pow || op == Op::Neg || op == Op::Abs)
+    return type != bool_;
   return is_float(type);
 }
 

@@ -30,10 +30,36 @@ Value* settled(Builder& builder, Value* value) {
   return llvm::isa<llvm::Constant>(value) ? value : builder.CreateFreeze(value);
 }
 
-/// Lets a multiply and an add fuse even where they are not in one expression.
-Value* fusable(Value* value) {
-  if (auto* instruction = llvm::dyn_cast<llvm::Instruction>(value)) instruction->setHasAllowContract(true);
-  return value;
+/// Of scalars, by squaring: a trip for each bit of the exponent.
+Value* integer_power(Builder& builder, Value* base, Value* exponent, bool is_signed) {
+  Value* zero = integer_like(base, 0);
+  Value* one = integer_like(base, 1);
+  llvm::BasicBlock* before = builder.GetInsertBlock();
+  const auto block_after = [&](llvm::BasicBlock* earlier, const char* name) {
+    return llvm::BasicBlock::Create(builder.getContext(), name, before->getParent(), earlier->getNextNode());
+  };
+  llvm::BasicBlock* loop = block_after(before, "power");
+  llvm::BasicBlock* after = block_after(loop, "after");
+  builder.CreateBr(loop);
+  builder.SetInsertPoint(loop);
+  const auto starting_at = [&](Value* first) {
+    llvm::PHINode* variable = builder.CreatePHI(base->getType(), 2);
+    variable->addIncoming(first, before);
+    return variable;
+  };
+  llvm::PHINode *so_far = starting_at(one), *square = starting_at(base), *bits = starting_at(exponent);
+  Value* is_odd = builder.CreateTrunc(bits, builder.getInt1Ty());
+  Value* power = builder.CreateMul(so_far, builder.CreateSelect(is_odd, square, one));
+  Value* rest = builder.CreateLShr(bits, 1);
+  so_far->addIncoming(power, loop);
+  square->addIncoming(builder.CreateMul(square, square), loop);
+  bits->addIncoming(rest, loop);
+  builder.CreateCondBr(builder.CreateICmpNE(rest, zero), loop, after);
+  builder.SetInsertPoint(after);
+  if (!is_signed) return power;
+  Value* size = builder.CreateBinaryIntrinsic(intrinsic::abs, base, builder.getFalse());
+  Value* is_negative = builder.CreateICmpSLT(exponent, zero);
+  return builder.CreateSelect(builder.CreateAnd(is_negative, builder.CreateICmpNE(size, one)), zero, power);
 }
 
 }  // namespace
@@ -96,11 +122,11 @@ Value* LlvmArithmetic::apply_to_floats(Op op, const Values& operands) {
   const auto call = [&](intrinsic::ID id) { return builder_.CreateIntrinsic(id, {a->getType()}, operands); };
   switch (op) {
     case Op::Add:
-      return fusable(builder_.CreateFAdd(a, b));
+      return builder_.CreateFAdd(a, b);
     case Op::Sub:
-      return fusable(builder_.CreateFSub(a, b));
+      return builder_.CreateFSub(a, b);
     case Op::Mul:
-      return fusable(builder_.CreateFMul(a, b));
+      return builder_.CreateFMul(a, b);
     case Op::Div:
       return builder_.CreateFDiv(a, b);
     case Op::Min:
@@ -168,6 +194,10 @@ Value* LlvmArithmetic::apply_to_integers(const ir::Expr& e, const Values& operan
     case Op::Shl:
     case Op::Shr:
       return shift(e, a, settled(builder_, b));
+    case Op::Pow:
+      return lane_by_lane(builder_, {a, settled(builder_, b)}, [&](const Values& scalars) {
+        return integer_power(builder_, scalars[0], scalars[1], is_signed);
+      });
     case Op::Lt:
       return is_signed ? builder_.CreateICmpSLT(a, b) : builder_.CreateICmpULT(a, b);
     case Op::Le:

@@ -111,7 +111,6 @@ Emitted LlvmExpressions::emit_all(const ir::Exprs& operands, Values& values) {
 
 Emitted LlvmExpressions::compute(const Expr& e) {
   if (e->op == Op::Load) return {load(e), loop_depth_, true};
-  if (const std::optional<Emitted> fused = multiply_add(e)) return *fused;
   Values operands;
   Emitted result = emit_all(e->args, operands);
   if (e->op == Op::Affine) {
@@ -126,21 +125,6 @@ Emitted LlvmExpressions::compute(const Expr& e) {
     ir::invariant(ir::is_lanewise(e->op), "an expression that was not lowered reached the LLVM emitter");
     result.value = arithmetic_.apply(e, operands);
   }
-  return result;
-}
-
-std::optional<Emitted> LlvmExpressions::multiply_add(const Expr& e) {
-  if ((e->op != Op::Add && e->op != Op::Sub) || !is_float(e->dtype())) return std::nullopt;
-  const bool product_is_last = e->args[1]->op == Op::Mul;
-  const Expr& product = e->args[product_is_last ? 1 : 0];
-  if (product->op != Op::Mul) return std::nullopt;
-  Values operands;
-  Emitted result = emit_all({product->args[0], product->args[1], e->args[product_is_last ? 0 : 1]}, operands);
-  if (e->op == Op::Sub) {
-    Value*& negated = operands[product_is_last ? 0 : 2];
-    negated = builder_.CreateFNeg(negated);
-  }
-  result.value = builder_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {operands[0]->getType()}, operands);
   return result;
 }
 

@@ -54,7 +54,6 @@ class LlvmExpressions {
   };
 
   Emitted compute(const ir::Expr& e);
-  std::optional<Emitted> multiply_add(const ir::Expr& e);
   Emitted emit_all(const ir::Exprs& operands, Values& values);
   llvm::Value* load(const ir::Expr& e);
   /// The variable part of an index, what changes least often first.

@@ -355,7 +355,8 @@ std::string emit_opencl(const Program& program, bool offers_ptx) {
     kernels.push_back(KernelWriter(launch, program.assumptions.packed, operations).text());
   }
   const bool needs_f64 = std::ranges::any_of(program.launches, uses_f64, &Launch::body);
-  return fmt::format("{}{}{}", needs_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n\n" : "",
+  return fmt::format("#pragma OPENCL FP_CONTRACT OFF\n{}\n{}{}",
+                     needs_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
                      operations.definitions(), fmt::join(kernels, "\n"));
 }
 

@@ -242,6 +242,16 @@ Text Operations::on_integers(const ir::Expr& e, std::span<const Text> operands) 
     case Op::Shr:
       return helper("shift_right", is_signed(dtype) ? "return a >> (({U})b < {bits} ? b : {bits} - 1);"
                                                     : "return b < {bits} ? a >> b : 0;");
+    case Op::Pow: {
+      const std::string fraction = is_signed(dtype) ? "if (b < 0 && a != 1 && a != -1) return 0;\n  " : "";
+      return call_helper("power", dtype, dtype,
+                         fraction +
+                             "{U} power = 1, square = a;\n"
+                             "  for ({U} bits = b; bits != 0; bits >>= 1, square *= square) power *= bits & "
+                             "1 ? square : 1;\n"
+                             "  return power;",
+                         operands);
+    }
     default:
       ir::internal_error("not an operation on integers");
   }

@@ -10,7 +10,6 @@
 #include "ir/printer.h"
 #include "ir/support/error.h"
 #include "ir/support/limits.h"
-#include "ir/visit.h"
 
 namespace lanewise {
 namespace {
@@ -18,45 +17,20 @@ namespace {
 using dsl::arithmetic_type;
 using dsl::checked;
 using dsl::coerce;
+using dsl::combine;
 using dsl::common_type;
+using dsl::evaluate_in;
 using ir::Op;
 
 bool is_constant_literal(const Expr& x) { return x.is_literal() && x.node()->op == Op::Const; }
 
-/// Only constants stay literals through arithmetic.
-Expr settled(const Expr& x, const Expr& other) {
-  const bool folds = is_constant_literal(x) && is_constant_literal(other);
-  return x.is_literal() && other.is_literal() && !folds ? Expr(dsl::as_data(x)) : x;
+Expr apply(Op op, DType type, const Expr& x) {
+  return evaluate_in(type, {x}, [=](const ir::Exprs& operands) { return ir::unary(op, operands[0]); });
 }
 
-/// An index never wraps, so a product that could is done on i64.
-bool could_wrap(const ir::Expr& a, const ir::Expr& b) {
-  const bool is_scaled = a->op == Op::Const || b->op == Op::Const;
-  const auto is_open = [&](const ir::Expr& var) {
-    // A call can check a size, but not an extent from data. Scaling such an axis still gives an index.
-    const bool is_final = var->var->extent.defined() && var->var->extent->op == Op::Const;
-    return var->range.high >= ir::limits::extent / 256 && (is_scaled || !is_final);
-  };
-  const auto is_static = [&](const ir::Expr& index) {
-    const auto [low, high] = index->range;
-    return std::max(-low, high) < ir::limits::extent / 256 ||
-           std::ranges::none_of(ir::free_variables(index), is_open);
-  };
-  // No tensor has a stride past the limit of extents, whatever the run-time sizes are.
-  const auto weight = [](const ir::Expr& index) {
-    int64_t most = index->op == Op::Const ? std::abs(index->value.integer) : 1;
-    for (const int64_t coefficient : index->coefficients) most = std::max(most, std::abs(coefficient));
-    return ir::Interval{0, most};
-  };
-  if (!is_static(a) || !is_static(b)) return (weight(a) * weight(b)).high > ir::limits::extent;
-  return !(a->range * b->range).within(-(int64_t{1} << 60), int64_t{1} << 60);
-}
-
-Expr combine(Op op, const Expr& left, const Expr& right, DType (*working_type)(DType) = arithmetic_type) {
-  const Expr a = settled(left, right), b = settled(right, left);
-  DType type = working_type(common_type(a, b, name_of(op)));
-  if (type == DType::index && op == Op::Mul && could_wrap(coerce(a, type), coerce(b, type))) type = i64;
-  return checked(ir::binary(op, coerce(a, type), coerce(b, type)), a.is_literal() && b.is_literal());
+/// Unlike a cast, it leaves the width open.
+Expr converted(const Expr& x, DType type) {
+  return evaluate_in(type, {x}, [](const ir::Exprs& operands) { return operands[0]; });
 }
 
 Expr compare(Op op, const Expr& a, const Expr& b) {
@@ -68,7 +42,14 @@ Expr compare(Op op, const Expr& a, const Expr& b) {
     const int64_t side = type == u64 ? -1 : 1;
     return checked(overflows(a) ? ir::binary(op, side, 0) : ir::binary(op, 0, side));
   }
-  return checked(ir::binary(op, coerce(a, type), coerce(b, type)));
+  return evaluate_in(type, {a, b},
+                     [=](const ir::Exprs& sides) { return ir::binary(op, sides[0], sides[1]); });
+}
+
+Expr logical(Op op, const Expr& a, const Expr& b, std::string_view use) {
+  dsl::as_condition(a, use);
+  dsl::as_condition(b, use);
+  return combine(op, a, b, [](DType type) { return type; });
 }
 
 [[noreturn]] void refuse_truth_value(const Expr& x) {
@@ -114,13 +95,13 @@ bool on_floats(const Expr& a, const Expr& b) {
 
 Expr real_function(Op op, const Expr& x) {
   if (is_constant_literal(x)) return checked(ir::unary(op, coerce(x, f64)), true);
-  return checked(ir::unary(op, coerce(x, dsl::real_type(x.dtype()))));
+  return apply(op, dsl::real_type(x.dtype()), x);
 }
 
 /// What a whole quotient leaves, with one rounding. None leaves all, even of an infinite divisor.
 Expr left_by(const Expr& quotient, const Expr& a, const Expr& b) {
   const Expr rest = fma(-quotient, b, a);
-  return select(quotient == 0, rest.is_literal() ? a : cast(a, rest.dtype()), rest);
+  return select(quotient == 0, rest.is_literal() ? a : converted(a, rest.dtype()), rest);
 }
 
 Expr toward(const Expr& divisor, const Expr& rest) { return select(divisor < 0, -rest, rest); }
@@ -143,7 +124,7 @@ Expr rounding(Op op, const Expr& x) { return is_float(x.dtype()) ? real_function
 
 Expr sign_function(Op op, const Expr& x) {
   if (is_constant_literal(x)) return checked(ir::unary(op, coerce(x, is_float(x.dtype()) ? f64 : i64)), true);
-  return checked(ir::unary(op, coerce(x, arithmetic_type(x.is_literal() ? x.dtype() : x.node()->dtype()))));
+  return apply(op, arithmetic_type(x.is_literal() ? x.dtype() : x.node()->dtype()), x);
 }
 
 }  // namespace
@@ -174,7 +155,7 @@ Expr operator%(const Expr& a, const Expr& b) {
 }
 Expr true_divide(const Expr& a, const Expr& b) {
   if (on_floats(a, b)) return a / b;
-  return is_constant_literal(a) ? Expr(coerce(a, f64), true) / b : cast(a, f32) / b;
+  return is_constant_literal(a) ? Expr(coerce(a, f64), true) / b : converted(a, f32) / b;
 }
 Expr floor_divide(const Expr& a, const Expr& b) { return on_floats(a, b) ? float_quotient(a, b) : a / b; }
 Expr operator-(const Expr& a) { return sign_function(Op::Neg, a); }
@@ -186,13 +167,12 @@ Expr operator>=(const Expr& a, const Expr& b) { return compare(Op::Le, b, unchai
 Expr operator==(const Expr& a, const Expr& b) { return compare(Op::Eq, a, b); }
 Expr operator!=(const Expr& a, const Expr& b) { return compare(Op::Ne, a, b); }
 
-Expr operator&&(const Expr& a, const Expr& b) {
-  return checked(dsl::as_condition(a, "'&&'") && dsl::as_condition(b, "'&&'"));
+Expr operator&&(const Expr& a, const Expr& b) { return logical(Op::And, a, b, "'&&'"); }
+Expr operator||(const Expr& a, const Expr& b) { return logical(Op::Or, a, b, "'||'"); }
+Expr operator!(const Expr& a) {
+  dsl::as_condition(a, "'!'");
+  return apply(Op::Not, bool_, a);
 }
-Expr operator||(const Expr& a, const Expr& b) {
-  return checked(dsl::as_condition(a, "'||'") || dsl::as_condition(b, "'||'"));
-}
-Expr operator!(const Expr& a) { return checked(!dsl::as_condition(a, "'!'")); }
 Expr operator&(const Expr& a, const Expr& b) { return bitwise(Op::And, a, b); }
 Expr operator|(const Expr& a, const Expr& b) { return bitwise(Op::Or, a, b); }
 Expr operator^(const Expr& a, const Expr& b) { return bitwise(Op::Xor, a, b); }
@@ -205,19 +185,25 @@ Expr operator>>(const Expr& a, const Expr& b) { return shift(Op::Shr, a, b); }
 Expr cast(const Expr& x, DType dtype) {
   if (dtype == DType::index)
     throw DefinitionError("cast needs a type that a tensor can hold; any integer can index");
+  if (x.wide().defined() && size_of(dtype) == 8) return checked(dsl::widened(x, dtype));
   return checked(x.is_literal() && dsl::literal_fits(x, dtype) ? coerce(x, dtype)
                                                                : ir::cast(dtype, x.node()));
 }
 
 Expr select(const Expr& condition, const Expr& a, const Expr& b) {
   const DType type = common_type(a, b, "select");
+  const ir::Expr narrow = dsl::as_condition(condition, "select"), wide = dsl::widened(condition, bool_);
+  if (!a.is_literal() || !b.is_literal()) {
+    return evaluate_in(type, {a, b}, [&](const ir::Exprs& sides) {
+      return ir::select(sides[0]->dtype() == f64 ? wide : narrow, sides[0], sides[1]);
+    });
+  }
+  const auto side = [&](const Expr& x) { return coerce(Expr(x.node(), true), type); };
+  const ir::Expr node = checked(ir::select(narrow, side(a), side(b))).node();
+  const ir::Expr wide_node = ir::select(wide, dsl::widened(a, type), dsl::widened(b, type));
+  const Expr chosen(node, true, wide_node == node ? ir::Expr() : wide_node);
   constexpr int deepest_literal = 12;  // literals are converted as trees
-  const bool is_literal = a.is_literal() && b.is_literal();
-  const Expr chosen = checked(
-      ir::select(dsl::as_condition(condition, "select"), coerce(a, type), coerce(b, type)), is_literal);
-  return is_literal && std::max(a.node()->depth, b.node()->depth) > deepest_literal
-             ? Expr(dsl::as_data(chosen))
-             : chosen;
+  return std::max(a.node()->depth, b.node()->depth) > deepest_literal ? dsl::settled(chosen) : chosen;
 }
 
 Expr clamp(const Expr& x, const Expr& low, const Expr& high) { return minimum(maximum(x, low), high); }
@@ -240,29 +226,20 @@ Expr cos(const Expr& x) { return real_function(Op::Cos, x); }
 Expr tanh(const Expr& x) { return real_function(Op::Tanh, x); }
 Expr erf(const Expr& x) { return real_function(Op::Erf, x); }
 
-Expr pow(const Expr& x, const Expr& y) {
-  const auto count = is_constant_literal(y) ? ir::as_integer(y.node()) : std::nullopt;
-  // Past the fourth power, products of floats would round more than pow does.
-  if (!count || *count < 0 || *count > (on_floats(x, y) ? 4 : 64))
-    return combine(Op::Pow, x, y, dsl::real_type);
-  if (*count == 0) return cast(1, arithmetic_type(x.dtype()));
-  if (*count == 1) return x * 1;
-  const Expr root = pow(x, *count / 2);
-  return *count % 2 == 0 ? root * root : root * root * x;
-}
-
 Expr fma(const Expr& a, const Expr& b, const Expr& c) {
   Expr result = a * b + c;
   const DType type = result.dtype();
   if (!is_float(type) || result.is_literal()) return result;
-  return checked(ir::fma(coerce(a, type), coerce(b, type), coerce(c, type)));
+  return evaluate_in(type, {a, b, c}, [](const ir::Exprs& x) { return ir::fma(x[0], x[1], x[2]); });
 }
 
 Expr debug_print(const Expr& value, const std::string& label, const std::vector<Expr>& shown,
                  const Expr& when) {
   ir::Exprs values;
   for (const Expr& x : shown) values.push_back(dsl::as_data(x));
-  return checked(ir::print(dsl::as_data(value), dsl::as_condition(when, "debug_print"), label, values));
+  const ir::Expr condition = dsl::as_condition(when, "debug_print");
+  return evaluate_in(value.dtype(), {value},
+                     [&](const ir::Exprs& given) { return ir::print(given[0], condition, label, values); });
 }
 
 Expr size_var(const std::string& name) { return Expr(ir::index_variable(name, {0, ir::limits::extent})); }

@@ -24,9 +24,12 @@ class Expr {
   template <std::floating_point Real>
   Expr(Real value) : Expr(ir::constant(f64, static_cast<double>(value)), true) {}
   // NOLINTEND(google-explicit-constructor)
-  explicit Expr(ir::Expr node, bool is_literal = false) : node_(std::move(node)), is_literal_(is_literal) {}
+  explicit Expr(ir::Expr node, bool is_literal = false, ir::Expr wide = {})
+      : node_(std::move(node)), wide_(std::move(wide)), is_literal_(is_literal) {}
 
   [[nodiscard]] const ir::Expr& node() const { return node_; }
+  /// Of an expression that has met no data yet: the same one, worked out in 64 bits. Otherwise undefined.
+  [[nodiscard]] const ir::Expr& wide() const { return wide_; }
   /// A literal takes the type of the other operand.
   [[nodiscard]] bool is_literal() const { return is_literal_; }
   /// The type that a compute of this expression would have.
@@ -37,7 +40,7 @@ class Expr {
   explicit operator bool() const;
 
  private:
-  ir::Expr node_;
+  ir::Expr node_, wide_;
   bool is_literal_ = false;
 };
 

@@ -2,8 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+
 #include "dsl/language/promotion.h"
 #include "dsl/language/size_checks.h"
+#include "dsl/language/value_ranges.h"
 #include "ir/bounds.h"
 #include "ir/printer.h"
 #include "ir/reducer.h"
@@ -37,11 +41,60 @@ ir::Expr reduce(ir::ReducerRef reducer, const ir::Exprs& values, const ReduceAxe
   return ir::reduce(reduction, result);
 }
 
+Expr reduce_in(DType type, Op op, const Expr& x, const ReduceAxes& axes) {
+  const auto build = [&](const ir::Exprs& terms) {
+    return reduce(ir::simple_reducer(op, terms[0]->dtype()), terms, axes, 0);
+  };
+  return is_float(type) ? dsl::evaluate_in(type, {x}, build) : dsl::checked(build({dsl::coerce(x, type)}));
+}
+
 Expr reduce_by(Op op, const Expr& x, const ReduceAxes& axes) {
-  DType type = x.dtype();
-  if (is_storage_float(type)) type = f32;
-  if ((op == Op::Add || op == Op::Mul) && size_of(type) < 4) type = is_unsigned(type) ? u32 : i32;
-  return dsl::checked(reduce(ir::simple_reducer(op, type), {dsl::coerce(x, type)}, axes, 0));
+  return reduce_in(is_storage_float(x.dtype()) ? f32 : x.dtype(), op, x, axes);
+}
+
+bool is_narrow_integer(DType type) { return !is_float(type) && size_of(type) < 4; }
+
+DType integer_like(DType narrow, int bytes) {
+  return is_unsigned(narrow) ? (bytes == 4 ? u32 : u64) : (bytes == 4 ? i32 : i64);
+}
+
+/// Finds a narrow product whose wrapping would reach the value of a term. One under a mask of bits, or under
+/// a narrowing cast, is meant to wrap, as in a hash.
+class WrappingProducts {
+ public:
+  ir::Expr find_in(const ir::Expr& e) {
+    if (!seen_.insert(e).second || ir::is_index(e) || e->dtype() == bool_) return {};
+    if (e->op == Op::Mul && is_narrow_integer(e->dtype()) && ranges_.can_wrap(e)) return e;
+    if (!passes_values_on(e)) return {};
+    for (const ir::Expr& operand : e->args) {
+      if (ir::Expr product = find_in(operand); product.defined()) return product;
+    }
+    return {};
+  }
+
+ private:
+  static bool passes_values_on(const ir::Expr& e) {
+    constexpr std::array arithmetic = {Op::Add, Op::Sub, Op::Mul, Op::Div,    Op::Min,  Op::Max,
+                                       Op::Neg, Op::Abs, Op::Fma, Op::Select, Op::Print};
+    if (e->op == Op::Cast) return is_float(e->dtype()) || size_of(e->dtype()) > size_of(e->args[0]->dtype());
+    return std::ranges::count(arithmetic, e->op) > 0;
+  }
+
+  dsl::ValueRanges ranges_;
+  ir::ExprSet seen_;
+};
+
+void refuse_wrapping_products(const ir::Expr& term) {
+  const ir::Expr product = WrappingProducts().find_in(term);
+  if (!product.defined()) return;
+  const DType type = product->dtype();
+  const ir::Expr& factor = product->args[product->args[0]->op == Op::Const ? 1 : 0];
+  throw DefinitionError(
+      fmt::format("sum adds up {}, a product that can wrap in {} before it is added; write cast({}, {}) for "
+                  "that factor, or cast "
+                  "it to {} if the total can pass 32 bits",
+                  ir::brief(product), name_of(type), ir::brief(factor), name_of(integer_like(type, 4)),
+                  name_of(integer_like(type, 8))));
 }
 
 Expr position_of(Op op, const Expr& x, const ReduceAxes& axes) {
@@ -74,8 +127,19 @@ ReduceAxis reduce_axis(const Expr& extent, const std::string& name) {
   return {ir::loop_variable(name, ir::extent_limit(count)), count};
 }
 
-Expr sum(const Expr& x, const ReduceAxes& axes) { return reduce_by(Op::Add, x, axes); }
-Expr prod(const Expr& x, const ReduceAxes& axes) { return reduce_by(Op::Mul, x, axes); }
+Expr sum(const Expr& x, const ReduceAxes& axes) {
+  refuse_wrapping_products(x.node());
+  if (!is_narrow_integer(x.dtype())) return reduce_by(Op::Add, x, axes);
+  ir::Exprs variables;
+  for (const ReduceAxis& axis : axes) variables.push_back(axis.node());
+  const DType usual = integer_like(x.dtype(), 4);
+  const bool is_enough = dsl::fits_in(dsl::range_of_sum(dsl::values_of(x.dtype()), variables), usual);
+  return reduce_in(is_enough ? usual : integer_like(x.dtype(), 8), Op::Add, x, axes);
+}
+Expr prod(const Expr& x, const ReduceAxes& axes) {
+  return is_narrow_integer(x.dtype()) ? reduce_in(integer_like(x.dtype(), 4), Op::Mul, x, axes)
+                                      : reduce_by(Op::Mul, x, axes);
+}
 Expr reduce_max(const Expr& x, const ReduceAxes& axes) { return reduce_by(Op::Max, x, axes); }
 Expr reduce_min(const Expr& x, const ReduceAxes& axes) { return reduce_by(Op::Min, x, axes); }
 Expr reduce_fmax(const Expr& x, const ReduceAxes& axes) {

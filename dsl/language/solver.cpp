@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "dsl/language/value_ranges.h"
 #include "ir/affine.h"
 #include "ir/bounds.h"
 #include "ir/support/limits.h"
@@ -79,6 +80,13 @@ Formula exact_unless_wrapped(const Expr& atom) {
               at_most(exact, std::max(ir::lowest(data->dtype()).integer, -2 * ir::limits::extent) - 1)});
 }
 
+/// Like bounds_in_sizes, it leaves out a range that is as wide as its type.
+Formula within(const Expr& atom, ir::Interval range) {
+  constexpr int64_t largest_useful = int64_t{1} << 30;
+  if (!range.within(-largest_useful, largest_useful)) return all({});
+  return all({at_most(range.low, atom), at_most(atom, range.high)});
+}
+
 class Solver {
  public:
   Expr solve(const Expr& excess, const Expr& facts, const Exprs& variables) {
@@ -130,6 +138,8 @@ class Solver {
     const ir::Bounds bounds = ir::bounds_in_sizes(atom);
     if (bounds.low.defined()) known.push_back(at_most(bounds.low, atom));
     if (bounds.high.defined()) known.push_back(at_most(atom, bounds.high));
+    if (const Expr last = largest_position(atom); last.defined())
+      known.push_back(all({at_most(0, atom), at_most(atom, last)}));
     const Exprs& args = atom->args;
     if (atom->op == Op::Div && args[1]->op == Op::Const) {
       known.push_back(
@@ -142,6 +152,7 @@ class Solver {
       known.push_back(all({at_most(self, a), at_most(self, b), any({at_most(a, self), at_most(b, self)})}));
     } else if (atom->op == Op::Cast) {
       known.push_back(exact_unless_wrapped(atom));
+      if (is_integer(args[0]->dtype())) known.push_back(within(atom, data_ranges_(args[0])));
     } else if (atom->op == Op::Select) {
       known.push_back(any({all({translate(args[0], true), equal(atom, args[1])}),
                            all({translate(args[0], false), equal(atom, args[2])})}));
@@ -237,6 +248,7 @@ class Solver {
 
   int budget_ = 100'000;
   ir::ExprSet seen_, sizes_;
+  ValueRanges data_ranges_;
 };
 
 }  // namespace

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "dsl/schedule/staging.h"
 #include "ir/affine.h"
 #include "ir/bounds.h"
 #include "ir/plan/queries.h"
+#include "ir/reducer_structure.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
@@ -21,7 +23,29 @@ int64_t typical(const ir::Expr& extent) {
 
 int64_t capped_product(int64_t a, int64_t b) { return a > most_points / b ? most_points : a * b; }
 
+int64_t typical_extent(const ir::Expr& extent) {
+  constexpr int64_t typical_row_of_data = 64;
+  return is_unbounded(extent) ? typical_row_of_data : typical(ir::extent_limit(extent));
+}
+
+int64_t typical_points(const ir::Exprs& extents) {
+  int64_t points = 1;
+  for (const ir::Expr& extent : extents) points = capped_product(points, typical_extent(extent));
+  return points;
+}
+
 }  // namespace
+
+int64_t typical_terms(const ir::Expr& reduction) {
+  return typical_points(ir::reduction_of(reduction).extents);
+}
+
+bool is_long(const ir::Expr& reduction) {
+  constexpr int64_t fewest_terms = 16;
+  return typical_terms(reduction) >= fewest_terms;
+}
+
+int64_t typical_elements(const ir::Buffer& tensor) { return typical_points(tensor->shape); }
 
 bool Read::is_gather() const {
   return std::ranges::any_of(indices, &ir::ExprNode::reads_memory, &ir::Expr::get);
@@ -33,18 +57,25 @@ Structure::Structure(const Schedule& schedule, const ir::Stage& of)
   for (const ir::Axis& axis : stage.axes) {
     (axis.kind == ir::AxisKind::reduction ? reduced : spatial).push_back(loops_.size());
     loops_.push_back(*std::ranges::find(handles, axis.loop, &Loop::id));
-    const std::optional<ir::Expr> largest = ir::largest_extent(axis.extent);
-    constexpr int64_t typical_row_of_data = 64;
-    extents_.push_back(largest ? typical(*largest) : typical_row_of_data);
-    is_bounded_ = is_bounded_ && largest;
+    extents_.push_back(typical_extent(axis.extent));
+    is_bounded_ = is_bounded_ && !is_unbounded(axis.extent);
   }
   ir::ExprSet in_terms;
   for (const ir::Expr& term : stage.terms) {
     for (const ir::Expr& load : ir::loads_in(term)) in_terms.insert(load);
   }
+  ir::ExprSet in_long_loops;
+  for (const ir::Expr& reduction : serial_reductions(stage)) {
+    for (const ir::Expr& load : is_long(reduction) ? ir::loads_in(reduction) : ir::Exprs{})
+      in_long_loops.insert(load);
+  }
   for (const ir::Expr& load : ir::loads_in(stage)) {
-    Read read = {
-        load->buffer, {load->indices().begin(), load->indices().end()}, {}, {}, in_terms.contains(load)};
+    Read read = {load->buffer,
+                 {load->indices().begin(), load->indices().end()},
+                 {},
+                 {},
+                 in_terms.contains(load),
+                 in_long_loops.contains(load)};
     // A clamped index still moves one element at a time.
     ir::Expr last = read.indices.empty() ? ir::Expr(0) : read.indices.back();
     while (last->op == ir::Op::Min || last->op == ir::Op::Max)
@@ -72,8 +103,8 @@ int64_t Structure::points(const Axes& axes) const {
 
 bool Structure::is_constant(const Axes& axes) const {
   return std::ranges::all_of(axes, [&](size_t axis) {
-    const std::optional<ir::Expr> largest = ir::largest_extent(stage.axes[axis].extent);
-    return largest && (*largest)->op == ir::Op::Const;
+    const ir::Expr& extent = stage.axes[axis].extent;
+    return !is_unbounded(extent) && ir::extent_limit(extent)->op == ir::Op::Const;
   });
 }
 
@@ -143,7 +174,7 @@ int64_t Structure::cost() const {
   };
   for (const ir::Expr& term : stage.terms) {
     ir::for_each_node(term, count);
-    total += term->op == ir::Op::Mul && stage.reducer->name == "sum" ? 0 : 1;
+    total += term->op == ir::Op::Mul && ir::is_sum(*stage.reducer) ? 0 : 1;
   }
   if (!stage.reducer) ir::for_each_node(stage.results.back().value, count);
   return total;

@@ -15,9 +15,10 @@ using Axes = std::vector<size_t>;  // positions in Stage::axes, rising
 struct Read {
   ir::Buffer buffer;
   ir::Exprs indices;
-  Axes axes;              // that it uses
-  Axes contiguous;        // that step through its last dimension one element at a time
-  bool in_terms = false;  // of the stage's reduction
+  Axes axes;                  // that it uses
+  Axes contiguous;            // that step through its last dimension one element at a time
+  bool in_terms = false;      // of the stage's reduction
+  bool in_long_loop = false;  // of a serial reduction, so that no tile of it would fit in registers
 
   /// Whether an index comes from data.
   [[nodiscard]] bool is_gather() const;
@@ -68,6 +69,13 @@ struct Contraction {
   Axes rows, columns, batch;  // `columns` has the later axis of the output
 };
 std::optional<Contraction> as_contraction(const Structure& structure);
+
+/// The terms of a Reduce node, and the elements of a tensor, at typical sizes.
+int64_t typical_terms(const ir::Expr& reduction);
+int64_t typical_elements(const ir::Buffer& tensor);
+
+/// Whether a Reduce node has too many terms to be unrolled beside others.
+bool is_long(const ir::Expr& reduction);
 
 bool contains(const Axes& axes, size_t axis);
 Axes without(Axes axes, const Axes& removed);

@@ -7,6 +7,7 @@
 
 #include "dsl/language/prints.h"
 #include "ir/bounds.h"
+#include "ir/fused_product.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
@@ -17,19 +18,6 @@ using ir::Expr;
 
 bool is_reduce_node(const Expr& e) { return e->op == Op::Reduce; }
 bool has_reduction(const Expr& e) { return has_node(e, is_reduce_node); }
-
-bool is_unbounded_reduction(const Expr& e) {
-  return is_reduce_node(e) && !std::ranges::all_of(reduction_of(e).extents, [](const Expr& extent) {
-           return largest_extent(extent).has_value();
-         });
-}
-
-/// A stage's loop takes its extent from a bound or from a plain formula. Only a serial one runs code for it.
-bool must_run_serially(const Expr& reduction) {
-  return std::ranges::any_of(reduction_of(reduction).extents, [](const Expr& extent) {
-    return !largest_extent(extent) && (has_prints(extent) || has_reduction(extent));
-  });
-}
 
 void collect_outermost_reductions(const Expr& e, ExprSet& seen, Exprs& found) {
   if (!seen.insert(e).second) return;
@@ -79,37 +67,125 @@ void adopt_reductions(Stage& stage) {
 }
 
 /// Reductions run on both sides of a select. On the side not taken, an extent from data could be anything.
-/// Handles the selects whose conditions `is_due` picks.
+Expr run_only_where(const Expr& taken, const Expr& side) {
+  return Rewriter([&](const Expr& e) {
+    if (!is_unbounded_reduction(e)) return e;
+    Reduction reduction = reduction_of(e);
+    reduction.extents[0] = select(taken, reduction.extents[0], 0);
+    return reduce(reduction, static_cast<int>(e->value.integer));
+  })(side);
+}
+
+/// Guards the sides of the selects whose conditions `is_due` picks.
 Expr empty_untaken_reductions(const Expr& value, const std::function<bool(const Expr&)>& is_due) {
   if (!has_node(value, is_unbounded_reduction)) return value;
-  const auto only_where = [](const Expr& taken, const Expr& side) {
-    return Rewriter([&](const Expr& e) {
-      if (!is_unbounded_reduction(e)) return e;
-      Reduction reduction = reduction_of(e);
-      reduction.extents[0] = select(taken, reduction.extents[0], 0);
-      return reduce(reduction, static_cast<int>(e->value.integer));
-    })(side);
-  };
   return Rewriter([&](const Expr& e) {
     if (e->op != Op::Select || !is_due(e->args[0])) return e;
     const Expr taken = without_prints(e->args[0]);
-    return select(e->args[0], only_where(taken, e->args[1]), only_where(!taken, e->args[2]));
+    return select(e->args[0], run_only_where(taken, e->args[1]), run_only_where(!taken, e->args[2]));
   })(value);
 }
 
-/// A condition that holds a reduction guards extents only once that has found its place, in an earlier stage
-/// or in this one. So it never changes which stages and loops there are.
-Stage make_stage(const Buffer& buffer, const Exprs& axes, const Expr& value,
-                 const std::vector<Stage>& hoisted) {
-  const auto is_hoisted = [&](const Expr& e) {
-    return std::ranges::any_of(hoisted,
-                               [&](const Stage& other) { return other.results[0].buffer == e->buffer; });
-  };
-  const auto is_known_before = [&](const Expr& condition) {
-    return has_node(condition, is_hoisted) && !has_reduction(condition);
-  };
-  Stage stage = {.name = buffer->name,
-                 .results = {{buffer, axes, empty_untaken_reductions(value, is_known_before)}}};
+/// Gives a stage of its own to each reduction that several elements, or several terms, share.
+class Hoister {
+ public:
+  Hoister(const Buffer& compute, std::vector<Stage>& stages)
+      : compute_(compute),
+        stages_(stages),
+        has_unbounded_(has_node(compute->definition->value, is_unbounded_reduction)) {}
+
+  Expr operator()(const Expr& e, bool inside_reduction) {
+    Substitution& done = done_[inside_reduction ? 1 : 0];
+    if (const auto found = done.find(e); found != done.end()) return found->second;
+    const bool is_guard_open = has_unbounded_ && e->op == Op::Select && has_reduction(e->args[0]);
+    Exprs args = is_guard_open ? guarded_operands(e, inside_reduction) : e->args;
+    for (Expr& arg : args) arg = (*this)(arg, inside_reduction || e->op == Op::Reduce);
+    Expr result = with_args(e, std::move(args));
+    if (e->op == Op::Reduce && is_shared(result, inside_reduction)) result = hoist(result);
+    return done[e] = result;
+  }
+
+ private:
+  /// Of a select whose condition holds a reduction. If that will be the stage's own, its total can guard the
+  /// reductions that run after it, in make_stage. Any other must take its guard along now.
+  Exprs guarded_operands(const Expr& choice, bool inside_reduction) {
+    const Expr condition = (*this)(choice->args[0], inside_reduction);
+    const auto holds_unbounded = [](const Expr& e) { return has_node(e, is_unbounded_reduction); };
+    const auto may_run_earlier = [&](const Expr& e) {
+      return is_reduce_node(e) && (std::ranges::any_of(e->args, holds_unbounded) ||
+                                   (is_unbounded_reduction(e) && is_shared(e, inside_reduction)));
+    };
+    const bool can_wait = has_reduction(condition) && !has_node(condition, must_run_serially) &&
+                          !has_node(choice->args[1], may_run_earlier) &&
+                          !has_node(choice->args[2], may_run_earlier);
+    if (can_wait) return choice->args;
+    const Expr taken = without_prints(condition);
+    return {choice->args[0], run_only_where(taken, choice->args[1]), run_only_where(!taken, choice->args[2])};
+  }
+
+  /// The compute's axes that `reduction` depends on.
+  [[nodiscard]] Exprs axes_of(const Expr& reduction) const {
+    Exprs axes = compute_->definition->axes;
+    std::erase_if(axes, [&](const Expr& axis) { return !uses(reduction, axis); });
+    return axes;
+  }
+
+  [[nodiscard]] bool is_shared(const Expr& reduction, bool inside_reduction) const {
+    const Exprs axes = axes_of(reduction);
+    const auto repeats_it = [&](const Expr& axis) {
+      return axis->range.high > 0 && std::ranges::count(axes, axis) == 0;
+    };
+    const auto is_outer_axis = [&](const Expr& var) {
+      return is_index(var) && !is_size(var) && std::ranges::count(axes, var) == 0;
+    };
+    const auto reads_self = [&](const Expr& read) { return read->buffer == compute_; };
+    return (inside_reduction || std::ranges::any_of(compute_->definition->axes, repeats_it)) &&
+           std::ranges::none_of(free_variables(reduction), is_outer_axis) &&
+           std::ranges::none_of(loads_in(reduction), reads_self);
+  }
+
+  Expr hoist(const Expr& reduction) {
+    Expr& read = hoisted_[reduction];
+    if (!read.defined()) {
+      const Exprs axes = axes_of(reduction);
+      Exprs shape;
+      for (const Expr& axis : axes) shape.push_back(axis->var->extent);
+      const Buffer buffer = make_buffer({.name = compute_->name + "_" + reduction->reducer->name,
+                                         .dtype = reduction->dtype(),
+                                         .shape = shape});
+      stages_.push_back(make_stage(buffer, axes, reduction));
+      read = load(buffer, axes);
+    }
+    return read;
+  }
+
+  const Buffer& compute_;
+  std::vector<Stage>& stages_;
+  bool has_unbounded_;
+  std::array<Substitution, 2> done_;
+  Substitution hoisted_;
+};
+
+}  // namespace
+
+bool is_unbounded(const Expr& extent) {
+  constexpr int64_t too_long = int64_t{1} << 30;
+  const std::optional<Expr> largest = largest_extent(extent);
+  return !largest || (extent->reads_memory && (*largest)->range.low >= too_long);
+}
+
+bool is_unbounded_reduction(const Expr& e) {
+  return is_reduce_node(e) && std::ranges::any_of(reduction_of(e).extents, is_unbounded);
+}
+
+bool must_run_serially(const Expr& e) {
+  return is_reduce_node(e) && std::ranges::any_of(reduction_of(e).extents, [](const Expr& extent) {
+           return !largest_extent(extent) && (has_prints(extent) || has_reduction(extent));
+         });
+}
+
+Stage make_stage(const Buffer& buffer, const Exprs& axes, const Expr& value) {
+  Stage stage = {.name = buffer->name, .results = {{buffer, axes, value}}};
   for (size_t d = 0; d < axes.size(); ++d) stage.axes.push_back({axes[d], buffer->shape[d]});
   adopt_reductions(stage);
   const auto is_reduced_here = [&](const Expr& condition) {
@@ -120,64 +196,19 @@ Stage make_stage(const Buffer& buffer, const Exprs& axes, const Expr& value,
   return stage;
 }
 
-class Hoister {
- public:
-  Hoister(const Buffer& compute, std::vector<Stage>& stages) : compute_(compute), stages_(stages) {}
-
-  Expr operator()(const Expr& e, bool inside_reduction) {
-    Substitution& done = done_[inside_reduction ? 1 : 0];
-    if (const auto found = done.find(e); found != done.end()) return found->second;
-    Exprs args = e->args;
-    for (Expr& arg : args) arg = (*this)(arg, inside_reduction || e->op == Op::Reduce);
-    Expr result = with_args(e, std::move(args));
-    if (e->op == Op::Reduce) result = hoist(result, inside_reduction);
-    return done[e] = result;
-  }
-
- private:
-  Expr hoist(const Expr& reduction, bool inside_reduction) {
-    const Definition& definition = *compute_->definition;
-    Exprs axes, shape;
-    bool is_repeated = inside_reduction;
-    for (const Expr& axis : definition.axes) {
-      if (uses(reduction, axis)) {
-        axes.push_back(axis);
-        shape.push_back(axis->var->extent);
-      } else {
-        is_repeated |= axis->range.high > 0;
-      }
-    }
-    const auto is_outer_axis = [&](const Expr& var) {
-      return is_index(var) && !is_size(var) && std::ranges::count(axes, var) == 0;
-    };
-    const auto reads_self = [&](const Expr& read) { return read->buffer == compute_; };
-    if (!is_repeated || std::ranges::any_of(free_variables(reduction), is_outer_axis) ||
-        std::ranges::any_of(loads_in(reduction), reads_self)) {
-      return reduction;
-    }
-    Expr& read = hoisted_[reduction];
-    if (!read.defined()) {
-      const Buffer buffer = make_buffer({.name = compute_->name + "_" + reduction->reducer->name,
-                                         .dtype = reduction->dtype(),
-                                         .shape = shape});
-      stages_.push_back(make_stage(buffer, axes, reduction, stages_));
-      read = load(buffer, axes);
-    }
-    return read;
-  }
-
-  const Buffer& compute_;
-  std::vector<Stage>& stages_;
-  std::array<Substitution, 2> done_;
-  Substitution hoisted_;
-};
-
-}  // namespace
+Exprs serial_reductions(const Stage& stage) {
+  Exprs reductions;
+  ExprSet seen;
+  for (const Expr& term : stage.terms) collect_outermost_reductions(term, seen, reductions);
+  for (const Result& result : stage.results) collect_outermost_reductions(result.value, seen, reductions);
+  return reductions;
+}
 
 std::vector<Stage> stages_of(const Buffer& compute) {
   const Definition& definition = *compute->definition;
   bool reads_other_threads = false;
-  Expr value = empty_untaken_reductions(guard_prints(definition.value), std::not_fn(has_reduction));
+  Expr value = empty_untaken_reductions(guard_prints(mark_fused_products(definition.value)),
+                                        std::not_fn(has_reduction));
   if (definition.self) {
     value = Rewriter([&](const Expr& e) {
       if (e->buffer != definition.self) return e;
@@ -188,7 +219,7 @@ std::vector<Stage> stages_of(const Buffer& compute) {
     })(value);
   }
   std::vector<Stage> stages;
-  Stage stage = make_stage(compute, definition.axes, Hoister(compute, stages)(value, false), stages);
+  Stage stage = make_stage(compute, definition.axes, Hoister(compute, stages)(value, false));
   if (definition.self) stage.axes[definition.ordered_axis].kind = AxisKind::ordered;
   stage.reversed = definition.reversed;
   stage.launch_per_step = reads_other_threads;

@@ -9,5 +9,17 @@ namespace lanewise::dsl {
 /// The stages of one compute, without loops, its own last. A reduction that is the same for many elements
 /// gets a stage of its own, so that it is done once.
 std::vector<ir::Stage> stages_of(const ir::Buffer& compute);
+/// The stage for `buffer[axes] = value`, without loops. The first reduction of `value` becomes its own.
+ir::Stage make_stage(const ir::Buffer& buffer, const ir::Exprs& axes, const ir::Expr& value);
+/// The reductions that a stage's threads run by themselves: those in its terms, then those in its results.
+/// One that stands inside another is left out.
+ir::Exprs serial_reductions(const ir::Stage& stage);
+
+/// Whether an extent comes from data, with no bound or with one that no loop could afford to run to.
+bool is_unbounded(const ir::Expr& extent);
+bool is_unbounded_reduction(const ir::Expr& e);
+/// Whether `e` is a reduction that no stage's loops can run. They take their extent from a bound or from a
+/// plain formula, and only a serial loop runs code for it.
+bool must_run_serially(const ir::Expr& e);
 
 }  // namespace lanewise::dsl

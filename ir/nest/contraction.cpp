@@ -7,6 +7,7 @@
 
 #include "ir/nest/serial.h"
 #include "ir/printer.h"
+#include "ir/reducer_structure.h"
 
 namespace lanewise::ir {
 namespace {
@@ -16,7 +17,7 @@ constexpr int64_t longest_side = 4096;
 void check_reduction(const Stage& stage, LoopId at) {
   if (ordered_axis(stage))
     throw Refusal(fmt::format("{} is a recurrence, which cannot be tensorized", stage.name), at);
-  if (stage.terms.size() == 1 && stage.reducer->combined[0]->op == Op::Add) return;
+  if (stage.reducer && is_sum(*stage.reducer)) return;
   throw Refusal(fmt::format("matrix instructions compute one sum of products, and {} {}", stage.name,
                             !stage.reducer           ? "has no reduction"
                             : stage.terms.size() > 1 ? "reduces several values together"

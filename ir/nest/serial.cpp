@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include "ir/bounds.h"
+#include "ir/fused_product.h"
 #include "ir/plan/queries.h"
+#include "ir/reducer_structure.h"
 #include "ir/support/limits.h"
 #include "ir/visit.h"
 
@@ -73,11 +75,6 @@ class Extractor {
   std::unordered_map<Expr, Exprs> totals_;
 };
 
-Expr with_fused_multiply(const Expr& sum) {
-  if (sum->op != Op::Add || !is_float(sum->dtype()) || sum->args[1]->op != Op::Mul) return sum;
-  return fma(sum->args[1]->args[0], sum->args[1]->args[1], sum->args[0]);
-}
-
 }  // namespace
 
 Stmt extract_statements(Exprs& values, const Expr& is_real) {
@@ -89,7 +86,7 @@ Stmt accumulate(const Reducer& reducer, const Exprs& totals, const Exprs& terms,
   Exprs next = reducer.combine(totals, terms);
   bool independent = true;
   for (size_t n = 0; n < next.size(); ++n) {
-    next[n] = with_fused_multiply(next[n]);
+    if (sums_element(reducer, n)) next[n] = add_term(totals[n], terms[n]);
     independent = independent && !uses_any(reducer.combined[n], std::span(reducer.left).first(n));
   }
   if (independent) return assign(totals, next, predicate);

@@ -155,7 +155,7 @@ class StageNest {
     return totals;
   }
 
-  /// As a guard, a mask leaves a product free to fuse with the sum.
+  /// As a guard, a mask is shared by a whole tile of updates.
   Exprs unmasked_terms(const Buffer& target) {
     Exprs terms = bind(stage_.terms, target);
     if (terms.size() == 1 && terms[0]->op == Op::Select && terms[0]->args[2] == stage_.reducer->identity[0]) {

@@ -98,6 +98,12 @@ double apply_real(Op op, double a, double b) {
   }
 }
 
+uint64_t wrapping_power(uint64_t base, uint64_t exponent) {
+  uint64_t power = 1;
+  for (; exponent != 0; exponent >>= 1, base *= base) power *= exponent % 2 == 1 ? base : 1;
+  return power;
+}
+
 uint64_t apply_integer(Op op, DType type, int64_t signed_a, int64_t signed_b) {
   const auto a = static_cast<uint64_t>(signed_a), b = static_cast<uint64_t>(signed_b);
   const bool has_sign = is_signed(type);
@@ -128,6 +134,8 @@ uint64_t apply_integer(Op op, DType type, int64_t signed_a, int64_t signed_b) {
       return shifts_out ? 0 : a << b;
     case Op::Shr:
       return has_sign ? signed_a >> (shifts_out ? 63 : b) : shifts_out ? 0 : a >> b;
+    case Op::Pow:
+      return has_sign && signed_b < 0 && signed_a != 1 && signed_a != -1 ? 0 : wrapping_power(a, b);
     case Op::Not:
       return ~a;
     case Op::Neg:

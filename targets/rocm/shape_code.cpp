@@ -62,8 +62,7 @@ void keep_scalar_base(llvm::Instruction& access) {
 
 bool is_multiply_add(Value* value) {
   return value->getType()->getScalarType()->isFloatTy() &&
-         (match(value, pattern::m_Intrinsic<llvm::Intrinsic::fmuladd>()) ||
-          match(value, pattern::m_Intrinsic<llvm::Intrinsic::fma>()));
+         match(value, pattern::m_Intrinsic<llvm::Intrinsic::fma>());
 }
 
 /// A multiply-add of two variables onto a running sum that nothing else reads.

@@ -5,42 +5,32 @@
 
 #include <algorithm>
 
-#include "ir/reducer.h"
+#include "ir/reducer_structure.h"
 #include "ir/visit.h"
 #include "targets/runtime/digest.h"
 
 namespace lanewise::targets {
 namespace {
 
-/// Format 1 knows a float // and % without the selects that mend their corner cases. True if `e` is such a
-/// select, whose last operand is then what it mends.
-bool mends_float_division(const ir::Expr& e) {
-  if (e->op != ir::Op::Select) return false;
-  const ir::Expr& usual = e->args[2];
-  const auto is_floor = [](const ir::Expr& x) { return x->op == ir::Op::Floor; };
-  if (usual->op == ir::Op::Fma)
-    return e->args[1] == usual->args[2] && std::ranges::any_of(e->args[0]->args, is_floor);
-  const ir::Expr& guess = usual->op == ir::Op::Select ? usual->args[2] : usual;
-  const auto steps_from_guess = [&](const ir::Expr& x) { return std::ranges::count(x->args, guess) > 0; };
-  const auto is_remainder = [](const ir::Expr& x) { return x->op == ir::Op::Fma; };
-  return is_floor(guess) && steps_from_guess(e->args[1]) && ir::has_node(e->args[0], is_remainder);
-}
-
 /// Variables and tensors go by their places, and other nodes by the hash of their operation and operands.
 class Fingerprint {
  public:
-  explicit Fingerprint(const Schedule& unscheduled) {
+  Fingerprint(const Schedule& unscheduled, const StandIns& stand_ins) {
+    const auto hashed = [&](const ir::Buffer& tensor) {
+      return stand_ins.contains(tensor) ? stand_ins.at(tensor) : tensor;
+    };
     const ir::Plan& plan = unscheduled.plan();
     label(plan.signature.sizes, "size");
-    for (const Tensor& tensor : unscheduled.tensors()) tensors_.emplace(tensor.buffer(), tensors_.size());
+    for (const Tensor& tensor : unscheduled.tensors())
+      tensors_.emplace(hashed(tensor.buffer()), tensors_.size());
     for (size_t n = 0; n < plan.bindings.size(); ++n) {
       const ir::Argument& argument = plan.signature.arguments[n];
       if (plan.bindings[n].scalar.defined()) hashes_[plan.bindings[n].scalar] = fmt::format("scalar {}", n);
-      text_ +=
-          fmt::format("{} {} {};", name_of(argument.dtype), hashes_of(argument.shape), argument.in_place_of);
+      const DType type = plan.bindings[n].buffer ? hashed(plan.bindings[n].buffer)->dtype : argument.dtype;
+      text_ += fmt::format("{} {} {};", name_of(type), hashes_of(argument.shape), argument.in_place_of);
     }
     for (const Tensor& tensor : unscheduled.tensors()) {
-      if (tensor.buffer()->definition) add_compute(tensor.buffer());
+      if (tensor.buffer()->definition) add_compute(hashed(tensor.buffer()));
     }
   }
 
@@ -76,8 +66,16 @@ class Fingerprint {
     return text;
   }
 
-  [[nodiscard]] std::string hash_of(const ir::Expr& e) const {
-    if (mends_float_division(e)) return hashes_.at(e->args[2]);
+  /// A reducer with the formula of one of the language's goes by that one's name, and any other by its own
+  /// formula.
+  std::string structure_of(const ir::Reducer& reducer) {
+    if (const ir::ReducerRef standard = ir::standard_equivalent(reducer)) return standard->name;
+    label(reducer.left, "left");
+    label(reducer.right, "right");
+    return hashes_of(reducer.combined) + hashes_of(reducer.identity);
+  }
+
+  std::string hash_of(const ir::Expr& e) {
     std::vector<std::string> operands;
     for (size_t n = 0; n < e->args.size(); ++n) {
       operands.push_back(hashes_.at(e->args[n]));
@@ -88,7 +86,7 @@ class Fingerprint {
                                         ir::Op::And,    ir::Op::Or,  ir::Op::Eq,  ir::Op::Ne};
     if (std::ranges::count(commutative, e->op) > 0) std::ranges::sort(operands);
     const std::string subject = e->buffer    ? std::to_string(tensors_.at(e->buffer))
-                                : e->reducer ? e->reducer->name
+                                : e->reducer ? structure_of(*e->reducer)
                                              : "";
     return runtime::digest(fmt::format("{} {} {} {} {} {}", name_of(e->op), name_of(e->dtype()),
                                        e->value.integer, e->value.real, subject, fmt::join(operands, ",")));
@@ -102,6 +100,8 @@ class Fingerprint {
 
 }  // namespace
 
-std::string fingerprint(const Schedule& schedule) { return Fingerprint(schedule.unscheduled()).str(); }
+std::string fingerprint(const Schedule& schedule, const StandIns& stand_ins) {
+  return Fingerprint(schedule.unscheduled(), stand_ins).str();
+}
 
 }  // namespace lanewise::targets

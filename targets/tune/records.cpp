@@ -11,6 +11,7 @@
 #include "ir/support/critical_section.h"
 #include "ir/support/error.h"
 #include "ir/support/files.h"
+#include "targets/tune/earlier_fingerprints.h"
 #include "targets/tune/fingerprint.h"
 
 namespace lanewise::targets {
@@ -150,10 +151,13 @@ void append_record(const fs::path& path, const Record& record) {
 
 std::vector<Record> find_records(const fs::path& path, const Schedule& schedule, const Target& target,
                                  const std::vector<int64_t>& sizes) {
-  const std::string computes = fingerprint(schedule), device = device_name(target);
+  std::vector<std::string> computes = earlier_fingerprints(schedule);
+  computes.push_back(fingerprint(schedule));
+  const std::string device = device_name(target);
   std::map<std::string, Record> by_run;
   for_each_record(path, [&](Record record) {
-    if (record.computes != computes || record.target != target.name || record.sizes.size() != sizes.size())
+    if (std::ranges::count(computes, record.computes) == 0 || record.target != target.name ||
+        record.sizes.size() != sizes.size())
       return;
     Record& latest = by_run[record.run];
     latest = std::move(record);

@@ -60,20 +60,27 @@ Stmt lift_mask(const For& loop) {
                 rewrite_stmts(make(loop), [&](const Stmt& s) { return s == innermost ? make(rest) : s; }));
 }
 
+/// An unrolled loop takes the most trips that `loop` can have, and skips those past its extent.
+For as_unrolled(For loop) {
+  loop.kind = LoopKind::unrolled;
+  if (loop.extent->op == Op::Const) return loop;
+  // The loop's own variable is known to stay below its extent, so a guard on it would fold away.
+  const Expr most_trips = loop.var->range.high + 1, trip = loop_variable(loop.var->var->name, most_trips);
+  loop.body = branch(lt(trip, loop.extent), substitute(loop.body, {{loop.var, trip}}));
+  loop.var = trip;
+  loop.extent = most_trips;
+  return loop;
+}
+
 }  // namespace
 
 Stmt prepare_register_loops(const Stmt& body) {
   const ExprSet indices = register_indices(body);
   return rewrite_stmts(body, [&](const Stmt& s) {
-    const auto* original = as<For>(s);
-    if (original == nullptr) return s;
-    For loop = *original;
-    if (loop.kind == LoopKind::serial && (indices.contains(loop.var) || loop.extent == Expr(1))) {
-      loop.kind = LoopKind::unrolled;
-      loop.body = branch(lt(loop.var, loop.extent), loop.body);
-      if (loop.extent->op != Op::Const) loop.extent = loop.var->range.high + 1;
-    }
-    return loop.kind == LoopKind::serial ? s : lift_mask(loop);
+    const auto* loop = as<For>(s);
+    if (loop == nullptr) return s;
+    if (loop->kind != LoopKind::serial) return lift_mask(*loop);
+    return indices.contains(loop->var) || loop->extent == Expr(1) ? lift_mask(as_unrolled(*loop)) : s;
   });
 }
 

@@ -182,7 +182,8 @@ HandLaunch vector_multiply_add(double addend) {
   HandLaunch kernel(64, 4);
   const Expr first = (kernel.block * 64 + kernel.thread) * 4;
   const Expr x = ir::load(kernel.global(f32, counting(1040)), {first + 16}, ir::boolean(true), 4);
-  kernel.add(Store{kernel.global(f32, 1024), {first}, x * x + ir::broadcast(ir::constant(f32, addend), 4)});
+  kernel.add(
+      Store{kernel.global(f32, 1024), {first}, ir::fma(x, x, ir::broadcast(ir::constant(f32, addend), 4))});
   return kernel;
 }
 
@@ -190,7 +191,7 @@ TEST(LlvmModules, VectorsStayVectorsAndConstantsBecomeImmediates) {
   const HandLaunch kernel = vector_multiply_add(1);
   for (const char* target : {"cuda:sm_90", "rocm:gfx900", "host"}) {
     expect_mentions(kernel.compile(target).sources["llvm"],
-                    {"load <4 x float>", "align 16", "@llvm.fmuladd.v4f32", "store <4 x float>"});
+                    {"load <4 x float>", "align 16", "@llvm.fma.v4f32", "store <4 x float>"});
   }
   expect_mentions(kernel.compile("cuda:sm_90").image,
                   {"ld.global.nc.v4", "+64]", "st.global.v4", ".reqntid 64, 1, 1"});
