@@ -218,6 +218,15 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
       [](Schedule& self, const Given<Loop>& loop) { return self.rfactor(to_loop(loop, "rfactor")); },
       "loop"_a,
       "Returns the partial results, with a new first dimension, in whose stage `loop` is parallel.");
+  type.def(
+      "extract_reduction",
+      [](Schedule& self, const Given<Tensor>& tensor, const Given<int>& number) {
+        return self.extract_reduction(
+            to_tensor(tensor, "extract_reduction"),
+            take<ScheduleError>(number, "extract_reduction", "the number of a reduction"));
+      },
+      "tensor"_a, "number"_a = 0,
+      "Returns a new stage for one of the reductions that run serially in `tensor`'s, counted from 0.");
 }
 
 Schedule make_schedule(const Given<std::vector<Argument>>& arguments,

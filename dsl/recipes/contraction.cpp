@@ -6,6 +6,8 @@
 
 #include "dsl/recipes/recipe.h"
 #include "dsl/recipes/tilings.h"
+#include "dsl/schedule/staging.h"
+#include "ir/plan/queries.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
@@ -92,6 +94,34 @@ std::vector<int> tile_order(const Structure& root, const Contraction& contractio
   return order;
 }
 
+bool has_long_terms(const Structure& root) {
+  return std::ranges::any_of(root.reads, [](const Read& read) { return read.in_terms && read.in_long_loop; });
+}
+
+/// Where the terms hold long reductions themselves, as with a scale for each group of a product, those are
+/// the contractions that matter. Each fills a second tile of sums, for one term at a time.
+void tile_inner_reductions(const Recipe& recipe, const Contraction& contraction, const Loop& term) {
+  constexpr int64_t depth = 16;
+  Schedule& s = recipe.s;
+  const ir::Exprs reductions = serial_reductions(recipe.root.stage);
+  for (int number = static_cast<int>(reductions.size()); number-- > 0;) {
+    if (!is_long(reductions[number])) continue;
+    const Tensor tensor = s.extract_reduction(recipe.root.tensor, number);
+    const Structure inner(s, *ir::producer_of(s.plan(), tensor.buffer()));
+    s.compute_at(tensor, term, {.scope = local});
+    std::vector<Loop> tiles = inner.loops(inner.reduced);
+    const auto [tile, step] = s.split(tiles.back(), depth);
+    tiles.back() = tile;
+    s.reorder(tiles + std::vector{step} + inner.loops(inner.spatial));
+    for (const Tensor& operand : recipe.tensors_read([&](const Read& read) {
+           return std::ranges::count(inner.reads, read.buffer, &Read::buffer) > 0;
+         })) {
+      s.cache_local(s.cache_shared(operand, tile, {.order = tile_order(recipe.root, contraction, operand)}),
+                    step);
+    }
+  }
+}
+
 void apply(const Recipe& recipe, const Contraction& contraction, const Tiling& tiling, int64_t depth,
            int64_t buffers) {
   const Structure& root = recipe.root;
@@ -120,6 +150,7 @@ void apply(const Recipe& recipe, const Contraction& contraction, const Tiling& t
   s.bind_thread(recipe.join(blocks), block_x);
   s.bind_thread(recipe.join(threads), thread_x);
   s.vectorize(columns.registers.back());
+  if (has_long_terms(root)) return tile_inner_reductions(recipe, contraction, k.steps.back());
 
   int64_t unrolled = tiling.sums() * root.cost();
   for (size_t n = k.steps.size(); n-- > 0 && (unrolled *= k.extents[n]) <= most_unrolled_terms;)
@@ -164,6 +195,11 @@ bool schedule_contraction(const Recipe& recipe) {
   const Tiling tiling = recipe.choose_by_code("tiling", tilings);
   if (tiling.split_k > 1) {
     recipe.factor_reduction(root.loop(root.reduced[0]), tiling.split_k, root.reduced.size() > 1 ? 4 : 16);
+    return true;
+  }
+
+  if (has_long_terms(root)) {
+    apply(recipe, *contraction, tiling, 1, 1);
     return true;
   }
 

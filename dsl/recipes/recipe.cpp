@@ -1,16 +1,58 @@
 #include "dsl/recipes/recipe.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 
 #include "dsl/recipes/recipes.h"
-#include "ir/nest/nest.h"
 #include "ir/support/error.h"
 
 namespace lanewise::dsl {
 namespace {
 
-/// One thread for each element, which suits any stage.
+/// Runs `steps`. If they are refused, or fail the check, it undoes them and notes why.
+bool try_steps(Schedule& schedule, const std::string& stage, const RecipeOptions& options,
+               const std::function<bool()>& steps) {
+  const Schedule before = schedule;
+  const auto give_up = [&](const Error& error) {
+    schedule = before;
+    if (options.fallbacks != nullptr) options.fallbacks->push_back(fallback_for(stage, error));
+    return false;
+  };
+  try {
+    if (!steps()) return false;
+    if (options.check) options.check(schedule);
+    return true;
+  } catch (const ScheduleError& error) {
+    return give_up(error);
+  } catch (const BuildError& error) {
+    return give_up(error);
+  }
+}
+
+/// The most specific first.
+std::vector<bool (*)(const Recipe&)> recipes_for(const ir::Stage& stage) {
+  if (std::ranges::count(stage.axes, ir::Expr(0), &ir::Axis::extent) > 0) return {schedule_plainly};
+  if (ir::ordered_axis(stage)) return {schedule_recurrence, schedule_plainly};
+  return {schedule_matrix_product, schedule_contraction, schedule_reduction, schedule_transpose,
+          schedule_stencil,        schedule_elementwise, schedule_plainly};
+}
+
+/// Applies the first recipe that suits the stage's structure, and that works.
+void schedule_stage(Schedule& schedule, const Machine& machine, Knobs& knobs, const Tensor& tensor,
+                    bool may_factor, const RecipeOptions& options) {
+  const ir::Stage* stage = ir::producer_of(schedule.plan(), tensor.buffer());
+  if (stage == nullptr || !is_free(*stage)) return;
+  const Structure root(schedule, *stage);
+  const Recipe recipe = {schedule, machine, knobs, root, may_factor, options.precision};
+  for (const auto apply : recipes_for(root.stage)) {
+    if (try_steps(schedule, root.stage.name, options, [&] { return apply(recipe); })) return;
+  }
+}
+
+}  // namespace
+
 bool schedule_plainly(const Recipe& recipe) {
   const Structure& root = recipe.root;
   Axes parallel, serial;
@@ -22,8 +64,6 @@ bool schedule_plainly(const Recipe& recipe) {
   if (!parallel.empty()) recipe.spread(root.loops(parallel), root.loops(serial), recipe.choose_threads(256));
   return true;
 }
-
-}  // namespace
 
 int64_t Recipe::choose(const std::string& knob, const std::vector<int64_t>& options) const {
   return knobs.choose(root.stage.name + "." + knob, options);
@@ -62,15 +102,18 @@ std::array<Loop, 2> Recipe::spread(const std::vector<Loop>& points, const std::v
 
 void Recipe::factor_reduction(const Loop& loop, int64_t parts, int64_t run) const {
   const Tensor partial = s.rfactor(s.split(loop, {infer, parts, run})[1]);
-  schedule_stage(s, machine, knobs, partial, false, precision);
-  schedule_stage(s, machine, knobs, root.tensor, false);
+  schedule_stage(s, machine, knobs, partial, false, {.precision = precision});
+  schedule_stage(s, machine, knobs, root.tensor, false, {});
+}
+
+std::vector<ir::Tile> Recipe::tiles() const {
+  const ir::PlanIndex index(s.plan());
+  return ir::build_nest(index, *index.producer(root.tensor.buffer()), machine.wave_size).tiles;
 }
 
 int64_t Recipe::tile_bytes(Space space) const {
-  const ir::PlanIndex index(s.plan());
   int64_t total = 0;
-  for (const ir::Tile& tile :
-       ir::build_nest(index, *index.producer(root.tensor.buffer()), machine.wave_size).tiles) {
+  for (const ir::Tile& tile : tiles()) {
     const int element = std::max(size_of(tile.buffer->dtype), space == local ? 4 : 1);
     total += tile.buffer->space == space ? tile.buffer->layout.size->range.high * element : 0;
   }
@@ -88,7 +131,8 @@ std::vector<Tensor> Recipe::tensors_read(const std::function<bool(const Read&)>&
 }
 
 void require_room(int64_t bytes, int64_t room) {
-  if (bytes > room) throw ScheduleError("the tiles are too large");
+  if (bytes > room)
+    throw ScheduleError(fmt::format("its tiles would take {} bytes, and there is room for {}", bytes, room));
 }
 
 std::vector<Loop> operator+(std::vector<Loop> a, const std::vector<Loop>& b) {
@@ -101,34 +145,31 @@ int64_t power_of_two(int64_t value, int64_t low, int64_t high) {
   return std::min(static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max({value, low, int64_t{1}}))), most);
 }
 
-void schedule_stage(Schedule& schedule, const Machine& machine, Knobs& knobs, const Tensor& tensor,
-                    bool may_factor, Precision precision) {
-  const ir::Stage* stage = ir::producer_of(schedule.plan(), tensor.buffer());
-  if (stage == nullptr || !is_free(*stage)) return;
-  const Structure root(schedule, *stage);
-  const Recipe recipe = {schedule, machine, knobs, root, may_factor, precision};
-  const bool is_empty = std::ranges::count(root.stage.axes, ir::Expr(0), &ir::Axis::extent) > 0;
-  for (const auto apply : {schedule_recurrence, schedule_matrix_product, schedule_contraction,
-                           schedule_reduction, schedule_transpose, schedule_stencil, schedule_elementwise}) {
-    bool applied = false;
-    if (is_empty || !recipe.attempt([&] { applied = apply(recipe); })) break;
-    if (applied) return;
-  }
-  schedule_plainly(recipe);
+Fallback fallback_for(const std::string& stage, const std::exception& error) {
+  const std::string message = error.what();
+  return {stage, message.substr(0, std::min({message.find("; "), message.find(". "), message.find('\n')}))};
 }
 
-Schedule apply_recipes(Schedule schedule, const Machine& machine, Knobs& knobs, Precision precision) {
-  fuse_stages(schedule);
+Schedule apply_recipes(Schedule schedule, const Machine& machine, Knobs& knobs,
+                       const RecipeOptions& options) {
+  if (options.check) options.check(schedule);  // what fails with no recipe is not for a recipe to mend
+  for (const auto rearrange : {extract_reductions, fuse_stages}) {
+    const auto steps = [&] {
+      rearrange(schedule);
+      return true;
+    };
+    try_steps(schedule, std::string(schedule.plan().signature.name), options, steps);
+  }
   const std::vector<Tensor> stages = schedule.stages();
   // Consumers first, since their recipes take producers in.
   for (auto tensor = stages.rbegin(); tensor != stages.rend(); ++tensor)
-    schedule_stage(schedule, machine, knobs, *tensor, true, precision);
+    schedule_stage(schedule, machine, knobs, *tensor, true, options);
   return schedule;
 }
 
-Schedule apply_recipes(Schedule schedule, const Machine& machine, Precision precision) {
+Schedule apply_recipes(Schedule schedule, const Machine& machine, const RecipeOptions& options) {
   Knobs defaults;
-  return apply_recipes(std::move(schedule), machine, defaults, precision);
+  return apply_recipes(std::move(schedule), machine, defaults, options);
 }
 
 }  // namespace lanewise::dsl

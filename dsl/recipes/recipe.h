@@ -6,6 +6,7 @@
 #include "dsl/recipes/knobs.h"
 #include "dsl/recipes/structure.h"
 #include "ir/machine.h"
+#include "ir/nest/nest.h"
 
 // Recipes are ordinary schedules: they use only the public primitives. Each is in the file of its name.
 namespace lanewise::dsl {
@@ -39,15 +40,12 @@ struct Recipe {
   /// Splits the reduction among `parts` sets of blocks, which take turns at runs of `run` terms, and
   /// schedules both the partial results and their total.
   void factor_reduction(const Loop& loop, int64_t parts, int64_t run) const;
+  [[nodiscard]] std::vector<ir::Tile> tiles() const;
   /// The elements of the launch's tiles in `space`, weighted by their size in bytes.
   [[nodiscard]] int64_t tile_bytes(Space space) const;
   /// The distinct tensors of `reads` that satisfy `wanted`.
   [[nodiscard]] std::vector<Tensor> tensors_read(const std::function<bool(const Read&)>& wanted) const;
 };
-
-/// Picks the recipe for a stage by its structure, and applies it.
-void schedule_stage(Schedule& schedule, const Machine& machine, Knobs& knobs, const Tensor& tensor,
-                    bool may_factor = true, Precision precision = Precision::exact);
 
 /// Inlines the formulas that are cheaper to repeat than to store, and joins epilogues to their reductions.
 void fuse_stages(Schedule& schedule);
@@ -60,6 +58,8 @@ bool schedule_reduction(const Recipe& recipe);
 bool schedule_transpose(const Recipe& recipe);
 bool schedule_stencil(const Recipe& recipe);
 bool schedule_elementwise(const Recipe& recipe);
+/// One thread for each element, which suits any stage.
+bool schedule_plainly(const Recipe& recipe);
 
 /// Gives up the current attempt if its tiles take more than there is room for.
 void require_room(int64_t bytes, int64_t room);

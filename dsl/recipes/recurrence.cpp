@@ -112,8 +112,7 @@ bool schedule_recurrence(const Recipe& recipe) {
   const std::optional<size_t> ordered = ir::ordered_axis(root.stage);
   if (!ordered) return false;
   const Axes parallel = without(root.spatial, {*ordered});
-  if (parallel.empty() || root.stage.launch_per_step)
-    throw ScheduleError("no recipe does better than the plain mapping");
+  if (parallel.empty() || root.stage.launch_per_step) return false;
   Axes serial = root.reduced;
   serial.insert(serial.begin(), *ordered);
   const int64_t terms = root.points(serial);

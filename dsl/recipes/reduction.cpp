@@ -135,6 +135,18 @@ class ChainSchedule {
            });
   }
 
+  /// `lanes` problems for each thread, or fewer if a block could not exchange so many totals in shared
+  /// memory.
+  [[nodiscard]] int64_t exchangeable(int64_t lanes, int64_t threads) const {
+    int64_t bytes = 1;
+    for (const Link& link : chain_) {
+      for (const ir::Expr& total : link.stage.stage.totals) bytes += size_of(total->dtype()) * threads;
+    }
+    const int64_t room =
+        recipe_.machine.max_shared_bytes * int64_t{2} / 3;  // a long exchange takes several rounds
+    return power_of_two(lanes, 1, room / (bytes * root().points(together_)));
+  }
+
   void finish(Cover& cover, int64_t usual_steps) const {
     const int64_t steps = ir::ceil_div(length_, cover.inner_threads * cover.inner_lanes);
     const int64_t elements = steps * cover.inner_lanes * cover.outer_lanes * root().points(together_);
@@ -194,8 +206,16 @@ class ChainSchedule {
 
   [[nodiscard]] Cover cover_for_columns() const {
     const Axes& outer = chain_[0].outer;
-    Cover cover = {.outer_lanes =
-                       outer.empty() ? 1 : aligned_lanes(root().stage.axes[outer.back()].extent, lanes_)};
+    Cover cover = threads_for_columns(
+        outer.empty() ? 1 : aligned_lanes(root().stage.axes[outer.back()].extent, lanes_));
+    const int64_t lanes = exchangeable(cover.outer_lanes, cover.inner_threads * cover.outer_threads);
+    if (cover.inner_threads > 1) cover.outer_lanes = lanes;
+    finish(cover, 8);
+    return cover;
+  }
+
+  [[nodiscard]] Cover threads_for_columns(int64_t lanes) const {
+    Cover cover = {.outer_lanes = lanes};
     const int64_t vectors = ir::ceil_div(problems_, cover.outer_lanes);
     const int64_t wanted = root().is_bounded() ? std::min(machine_threads() / vectors, length_ / 4) : 1;
     // Where one problem cannot be spread over several blocks, narrow blocks keep more processors busy.
@@ -207,7 +227,6 @@ class ChainSchedule {
         power_of_two(vectors, 1, recipe_.choose("column_threads", {is_narrow ? 8 : 32, 8, 16, 32, 64}));
     cover.inner_threads = power_of_two(wanted, 1, threads / across);
     cover.outer_threads = power_of_two(vectors, 1, threads / cover.inner_threads);
-    finish(cover, 8);
     return cover;
   }
 
@@ -247,7 +266,7 @@ class ChainSchedule {
     // All of a trip's loads start together, whatever branches its arithmetic has.
     const Read* read = link.stage.dominant_read();
     const ir::Stage* producer = read != nullptr ? ir::producer_of(s_.plan(), read->buffer) : nullptr;
-    if (read == nullptr || (producer != nullptr && producer->attachment)) return;
+    if (read == nullptr || read->in_long_loop || (producer != nullptr && producer->attachment)) return;
     if (recipe_.attempt([&, at = trip] { s_.cache_local(Tensor(read->buffer), at); }))
       s_.pipeline(trip, static_cast<int>(
                             recipe_.choose("buffers", {chain_.size() > 1 && is_constant() ? 2 : 1, 1, 2})));
@@ -261,7 +280,7 @@ class ChainSchedule {
     }
     for (const Link& link : chain_) {
       for (const Read& read : link.stage.reads) {
-        if (!contains(read.axes, link.inner[0])) continue;
+        if (!contains(read.axes, link.inner[0]) || read.in_long_loop) continue;
         seen.push_back(read.buffer);
         if (std::ranges::count(seen, read.buffer) == 2)
           recipe_.attempt([&] { s_.cache_local(Tensor(read.buffer), at); });

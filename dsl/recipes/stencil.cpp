@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t most_fused_stages = 16;
 constexpr int64_t most_unrolled_work = 4096;
+constexpr int64_t most_unrolled_terms = 1024;
 
 /// The root, then the producers that only it and they read, consumers first.
 std::vector<Structure> fusable_stages(const Recipe& recipe) {
@@ -141,6 +142,16 @@ class Stencil {
     return recipe_.choose("rows", options);
   }
 
+  /// The terms that the attached producers evaluate for each row of a strip.
+  [[nodiscard]] int64_t unrolled_terms() const {
+    int64_t terms = 0;
+    for (const ir::Tile& tile : recipe_.tiles()) {
+      const auto producer = std::ranges::find(group_, Tensor(tile.origin), &Structure::tensor);
+      if (producer != group_.end()) terms += tile.fresh->range.high * producer->points(producer->reduced);
+    }
+    return terms;
+  }
+
   /// Takes a step, unless the windows would then outgrow the registers.
   bool within_budget(const std::function<void()>& step) {
     const Schedule before = s_;
@@ -153,13 +164,15 @@ class Stencil {
   void attach_producers(const Loop& at, bool slide) {
     for (size_t n = 1; n < group_.size(); ++n) {
       const Structure& producer = group_[n];
+      const Schedule before = s_;
       const bool fits = within_budget([&] {
         s_.compute_at(producer.tensor, at, {.scope = local, .slide = slide});
         for (const Loop& loop : producer.loops(producer.reduced)) s_.unroll(loop);
       });
+      if (fits && (producer.reduced.empty() || unrolled_terms() <= most_unrolled_terms)) continue;
       // The rest is left for launches of its own.
-      if (!fits)
-        return static_cast<void>(group_.erase(group_.begin() + static_cast<ptrdiff_t>(n), group_.end()));
+      s_ = before;
+      return static_cast<void>(group_.erase(group_.begin() + static_cast<ptrdiff_t>(n), group_.end()));
     }
   }
 

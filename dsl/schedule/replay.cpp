@@ -71,6 +71,8 @@ void apply_step(Schedule& s, const Step& step, const std::vector<Tensor>& tensor
   if (is("reverse_compute_at", 1, 1)) return s.reverse_compute_at(tensors[0], loops[0]);
   if (is("reverse_compute_inline", 1, 0)) return s.reverse_compute_inline(tensors[0]);
   if (is("rfactor", 1, 1)) return static_cast<void>(s.rfactor(loops[0]));
+  if (is("extract_reduction", 1, 0) && step.numbers.size() == 1)
+    return static_cast<void>(s.extract_reduction(tensors[0], small_numbers(step)[0]));
   throw ScheduleError(fmt::format("{:?} with {} tensors and {} loops is not a primitive", step.primitive,
                                   tensors.size(), loops.size()));
 }

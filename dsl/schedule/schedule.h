@@ -141,6 +141,8 @@ class Schedule {
   void reverse_compute_inline(const Tensor& tensor);
   /// Returns the partial results, with a new first dimension, in whose stage `loop` is parallel.
   Tensor rfactor(const Loop& loop);
+  /// Returns a new stage for one of the reductions that run serially in `tensor`'s, counted from 0.
+  Tensor extract_reduction(const Tensor& tensor, int number = 0);
 
   /// The loop nests as they now stand.
   [[nodiscard]] std::string str() const;

@@ -66,7 +66,7 @@ std::string options_of(const Trace::Step& step) {
     for (const int64_t factor : numbers) factors.push_back(factor < 0 ? "None" : std::to_string(factor));
     text = factors.size() == 2 && numbers[0] < 0 ? ", " + factors[1]
                                                  : fmt::format(", [{}]", fmt::join(factors, ", "));
-  } else if (step.primitive == "pipeline") {
+  } else if (step.primitive == "pipeline" || step.primitive == "extract_reduction") {
     text = fmt::format(", {}", fmt::join(numbers, ""));
   } else if (step.primitive == "persistent") {
     if (numbers != std::vector<int64_t>{1}) text = fmt::format(", cluster={}", fmt::join(numbers, ""));
@@ -107,11 +107,15 @@ std::string Trace::str() const {
       script.get_loops({boundary, step.new_loops.end()}, step.tensors);
       continue;
     }
-    const std::string results = script.tensors(step.new_tensors) + script.loops(step.new_loops);
+    // A step that makes a stage returns only its tensor.
+    const bool makes_tensor = !step.new_tensors.empty();
+    const std::string results =
+        makes_tensor ? script.tensors(step.new_tensors) : script.loops(step.new_loops);
     script.line(fmt::format("{}{}s.{}({}{}{}{})", results, results.empty() ? "" : " = ", step.primitive,
                             script.tensors(step.tensors),
                             step.tensors.empty() || step.loops.empty() ? "" : ", ", script.loops(step.loops),
                             options_of(step)));
+    if (makes_tensor) script.get_loops(step.new_loops, step.new_tensors);
   }
   return script.text();
 }

@@ -1,10 +1,13 @@
 #include "targets/build/build.h"
 
+#include <fmt/format.h>
+
 #include "codegen/lower/lower.h"
-#include "dsl/recipes/recipes.h"
+#include "codegen/report/report.h"
 #include "ir/printer.h"
 #include "targets/build/cache.h"
 #include "targets/build/cache_key.h"
+#include "targets/build/completion.h"
 #include "targets/build/contract_of.h"
 #include "targets/build/target.h"
 #include "targets/build/variant_of.h"
@@ -16,11 +19,11 @@ namespace {
 
 class LoweredVariants : public runtime::VariantSource {
  public:
-  LoweredVariants(ir::Plan plan, targets::Target target, runtime::Contract contract)
-      : plan_(std::move(plan)),
+  LoweredVariants(targets::Completion completion, targets::Target target, runtime::Contract contract)
+      : completion_(std::move(completion)),
         target_(std::move(target)),
         contract_(std::move(contract)),
-        assumptions_(codegen::variants(plan_)),
+        assumptions_(codegen::variants(completion_.plan())),
         programs_(assumptions_.size()) {}
 
   [[nodiscard]] std::vector<bool> packed() const override {
@@ -58,14 +61,29 @@ class LoweredVariants : public runtime::VariantSource {
   const ir::Program* program() override { return &lowered(0); }
   const Machine* machine() override { return &target_.machine; }
 
+  void add_findings(Report& report) override {
+    std::vector<Finding> findings;
+    for (const auto& [stage, reason] : completion_.fallbacks()) {
+      findings.push_back(
+          {.kind = "plainer schedule",
+           .launch = report.launches.empty() ? "" : report.launches.back().name,
+           .tensor = stage,
+           .problem = fmt::format("The schedule that was first chosen for {} gave way to a plainer one: {}.",
+                                  stage, reason),
+           .advice = "Give parts of its formula computes of their own, or schedule it by hand.",
+           .severity = report.findings.empty() ? 0 : report.findings.back().severity});
+    }
+    report.findings.insert(report.findings.end(), findings.begin(), findings.end());
+  }
+
  private:
   const ir::Program& lowered(size_t variant) {
     std::optional<ir::Program>& program = programs_[variant];
-    if (!program) program = codegen::lower(plan_, target_.machine, assumptions_[variant]);
+    if (!program) program = completion_.lower(assumptions_[variant]);
     return *program;
   }
 
-  ir::Plan plan_;
+  targets::Completion completion_;
   targets::Target target_;
   runtime::Contract contract_;
   std::vector<ir::Assumptions> assumptions_;
@@ -74,16 +92,20 @@ class LoweredVariants : public runtime::VariantSource {
 
 }  // namespace
 
-Kernel targets::make_kernel(const Schedule& complete, const Target& target) {
-  const runtime::KernelHeader header{target.name, target.kind,
-                                     targets::contract_of(complete.plan().signature)};
+Kernel targets::make_kernel(Completion completion, const Target& target) {
+  const runtime::KernelHeader header{target.name, target.kind, contract_of(completion.plan().signature)};
   return Kernel(std::make_shared<runtime::KernelState>(
-      header, target.device, std::make_unique<LoweredVariants>(complete.plan(), target, header.contract)));
+      header, target.device,
+      std::make_unique<LoweredVariants>(std::move(completion), target, header.contract)));
+}
+
+Kernel targets::make_kernel(const Schedule& complete, const Target& target) {
+  return make_kernel(Completion(complete, complete, target.machine), target);
 }
 
 Kernel build(const Schedule& schedule, std::string_view target, const BuildOptions& options) {
   const targets::Target found = targets::find_target(target);
-  return targets::make_kernel(dsl::apply_recipes(schedule, found.machine, options.precision), found);
+  return targets::make_kernel(targets::Completion(schedule, found.machine, options.precision), found);
 }
 
 Kernel build(const Arguments& arguments, std::string_view target, const BuildOptions& options) {
@@ -91,12 +113,13 @@ Kernel build(const Arguments& arguments, std::string_view target, const BuildOpt
 }
 
 Schedule auto_schedule(const Arguments& arguments, std::string_view target, const BuildOptions& options) {
-  return dsl::apply_recipes(Schedule(arguments), machine_of(target), options.precision);
+  Knobs defaults;
+  return auto_schedule(arguments, target, defaults, options);
 }
 
 Schedule auto_schedule(const Arguments& arguments, std::string_view target, Knobs& knobs,
                        const BuildOptions& options) {
-  return dsl::apply_recipes(Schedule(arguments), machine_of(target), knobs, options.precision);
+  return targets::apply_recipes_that_fit(Schedule(arguments), machine_of(target), knobs, options.precision);
 }
 
 }  // namespace lanewise

@@ -2,7 +2,7 @@
 
 #include "ir/support/large_stack.h"
 #include "targets/cuda/ptxas.h"
-#include "targets/runtime/kernel.h"
+#include "targets/runtime/kernel_state.h"
 
 namespace lanewise {
 
@@ -15,8 +15,10 @@ Report Kernel::report(const ReportOptions& options) const {
     auto assembled = targets::cuda::ask_ptxas(source("asm"));
     for (size_t n = 0; n < registers.size(); ++n) registers[n] = assembled[lowered.launches[n].name];
   }
-  return ir::with_large_stack(
+  Report report = ir::with_large_stack(
       [&] { return codegen::make_report(lowered, machine(), registers, options.sizes); });
+  state_->add_findings(report);
+  return report;
 }
 
 }  // namespace lanewise

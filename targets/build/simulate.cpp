@@ -3,23 +3,24 @@
 #include <algorithm>
 
 #include "codegen/lower/lower.h"
-#include "dsl/recipes/recipes.h"
 #include "ir/interpreter/interpreter.h"
 #include "ir/visit.h"
 #include "targets/build/build.h"
 #include "targets/build/check_call.h"
+#include "targets/build/completion.h"
 
 namespace lanewise {
 namespace {
 
-ir::Program variant_for(const ir::Plan& plan, const Machine& machine, const targets::CheckedCall& call) {
+ir::Program variant_for(targets::Completion& completion, const targets::CheckedCall& call) {
+  const ir::Plan& plan = completion.plan();
   const ir::Exprs& sizes = plan.signature.sizes;
   const auto size_of = [&](const ir::Expr& var) {
     return call.sizes.at(std::ranges::find(sizes, var) - sizes.begin());
   };
   for (const ir::Assumptions& assumptions : codegen::variants(plan)) {
     if (assumptions.packed && !call.packed) continue;
-    ir::Program program = codegen::lower(plan, machine, assumptions);
+    ir::Program program = completion.lower(assumptions);
     if (!program.condition.defined() || ir::evaluate(program.condition, size_of) != 0) return program;
   }
   ir::internal_error("no variant accepts a valid call");
@@ -29,8 +30,8 @@ ir::Program variant_for(const ir::Plan& plan, const Machine& machine, const targ
 
 void simulate(const Schedule& schedule, CallArguments arguments, const SimulateOptions& options) {
   const Machine machine = machine_of(options.target);
-  const Schedule complete = dsl::apply_recipes(schedule, machine);
-  const targets::CheckedCall call = targets::check_call(complete.plan().signature, arguments);
+  targets::Completion completion(schedule, machine);
+  const targets::CheckedCall call = targets::check_call(completion.plan().signature, arguments);
   ir::Invocation invocation = {.sizes = call.sizes, .wave_size = machine.wave_size, .print = options.print};
   for (size_t n = 0; n < arguments.size(); ++n) {
     ir::ArgumentValue& value =
@@ -40,7 +41,7 @@ void simulate(const Schedule& schedule, CallArguments arguments, const SimulateO
       value.strides.assign(array->strides.begin(), array->strides.begin() + array->rank);
     }
   }
-  ir::interpret(variant_for(complete.plan(), machine, call), invocation);
+  ir::interpret(variant_for(completion, call), invocation);
 }
 
 }  // namespace lanewise

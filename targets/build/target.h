@@ -18,6 +18,8 @@ class Schedule;
 
 namespace lanewise::targets {
 
+class Completion;
+
 /// What a target string means here and now.
 struct Target {
   std::string name;  // with its architecture
@@ -34,5 +36,6 @@ Target find_target(std::string_view text);
 Compiled compile(const ir::Program& program, const Target& target);
 /// Builds a schedule as it stands, with no recipe.
 Kernel make_kernel(const Schedule& complete, const Target& target);
+Kernel make_kernel(Completion completion, const Target& target);
 
 }  // namespace lanewise::targets

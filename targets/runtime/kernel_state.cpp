@@ -29,6 +29,11 @@ const Variant& KernelState::variant(size_t n) {
   return slots_[n].variant.get(mutex_, [&] { return source_->compile(n); });
 }
 
+void KernelState::add_findings(Report& report) {
+  const std::scoped_lock lock(mutex_);
+  source_->add_findings(report);
+}
+
 std::string KernelState::ir_text() {
   const ir::CriticalLock lock(mutex_);
   return ir::with_large_stack([&] { return source_->ir_text(); });

@@ -34,6 +34,8 @@ class VariantSource {
   virtual std::string ir_text() = 0;
   virtual const ir::Program* program() { return nullptr; }
   virtual const Machine* machine() { return nullptr; }
+  /// Says what it had to give up for the variants that it has made.
+  virtual void add_findings(Report& /*report*/) {}
 };
 
 /// What a Kernel points to.
@@ -52,6 +54,7 @@ class KernelState {
   const Module& module(size_t n, Driver& driver, void* stream);
 
   std::string ir_text();
+  void add_findings(Report& report);
   [[nodiscard]] const ir::Program* program() const { return program_; }
   [[nodiscard]] const Machine* machine() const { return machine_; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "dsl/recipes/recipes.h"
 #include "ir/plan/queries.h"
 #include "ir/support/error.h"
 
@@ -44,11 +45,12 @@ std::vector<Loop> loops_of(const Schedule& s, const Tensor& tensor, ir::AxisKind
 
 Schedule plain_schedule(const Schedule& unscheduled, const AtSizes& at_sizes) {
   Schedule s = unscheduled;
+  dsl::extract_reductions(s);
   double largest_argument = 0;
   for (const ir::Argument& argument : s.plan().signature.arguments)
     largest_argument = std::max(largest_argument, at_sizes.points(argument.shape));
 
-  for (const ir::Stage& stage : unscheduled.plan().stages) {
+  for (const ir::Stage& stage : std::vector(s.plan().stages)) {
     const Tensor tensor(stage.results[0].buffer);
     const double elements = at_sizes.points(tensor.buffer()->shape);
     // One that is larger than every argument may not fit the device.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/support/limits.h"
+#include "targets/build/completion.h"
 #include "targets/tune/records.h"
 #include "targets/tune/sizes.h"
 #include "targets/tune/tune.h"
@@ -46,8 +47,12 @@ std::optional<Schedule> recorded_schedule(const Schedule& unscheduled, std::stri
 
 Kernel build(const Schedule& unscheduled, std::string_view target, const std::filesystem::path& records,
              const BuildOptions& options) {
-  return build(recorded_schedule(unscheduled, target, records, {}, options).value_or(unscheduled), target,
-               options);
+  const std::optional<Schedule> recorded = recorded_schedule(unscheduled, target, records, {}, options);
+  if (!recorded) return build(unscheduled, target, options);
+  const targets::Target found = targets::find_target(target);
+  const Schedule complete = dsl::apply_recipes(*recorded, found.machine, {.precision = options.precision});
+  return targets::make_kernel(targets::Completion(unscheduled, complete, found.machine, options.precision),
+                              found);
 }
 
 Kernel build(const Arguments& arguments, std::string_view target, const std::filesystem::path& records,

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "dsl/recipes/recipes.h"
 #include "ir/support/files.h"
 #include "ir/support/interrupt.h"
 #include "ir/support/large_stack.h"
+#include "targets/build/completion.h"
 #include "targets/tune/fingerprint.h"
 #include "targets/tune/flaws.h"
 #include "targets/tune/interrupt.h"
@@ -57,9 +57,8 @@ class Tuner {
   Tuner(const ScheduleFunction& function, std::string_view target, const TuneOptions& options)
       : options_(options),
         target_(find_target(target)),
-        function_([&](Knobs& knobs) {
-          return dsl::apply_recipes(function(knobs), target_.machine, knobs, options_.precision);
-        }),
+        given_(function),
+        function_([this](Knobs& knobs) { return complete(given_(knobs), knobs); }),
         threads_(options.threads > 0 ? options.threads : available_cores()) {
     if (!options.remote && devices(target_.kind).empty()) {
       throw BuildError(fmt::format("cannot tune for '{}': tuning times kernels, and no {} device is present",
@@ -76,7 +75,7 @@ class Tuner {
     const Entrant& winner = leaders_[0];
     const auto defaults = std::ranges::find_if(leaders_, &Entrant::is_default);
     TuneResult result = {
-        .kernel = winner.built(),
+        .kernel = kernel_for_any_call(winner),
         .schedule = winner.candidate.schedule,
         .settings = settings_of(winner.candidate),
         .seconds = winner.seconds(),
@@ -110,6 +109,24 @@ class Tuner {
     return is_exhausted;
   } catch (const Interrupted&) {
     return false;
+  }
+
+  /// A recipe that does not fit is only an illegal trial, unless it is the default: then plainer ones are
+  /// tuned.
+  Schedule complete(const Schedule& given, Knobs& knobs) {
+    const Machine& machine = target_.machine;
+    if (!defaults_fit_)
+      defaults_fit_ = fits(dsl::apply_recipes(given, machine, {.precision = options_.precision}), machine);
+    return *defaults_fit_ ? dsl::apply_recipes(given, machine, knobs, {.precision = options_.precision})
+                          : apply_recipes_that_fit(given, machine, knobs, options_.precision);
+  }
+
+  /// A trial runs only one variant. For the others, recipes may have to give way.
+  [[nodiscard]] Kernel kernel_for_any_call(const Entrant& winner) const {
+    const Schedule& chosen = winner.candidate.schedule;
+    if (fits(chosen, target_.machine)) return winner.built();
+    Knobs knobs(winner.candidate.changed);
+    return make_kernel(Completion(given_(knobs), chosen, target_.machine, options_.precision), target_);
   }
 
   bool is_interrupted() {
@@ -295,7 +312,9 @@ class Tuner {
 
   const TuneOptions& options_;
   Target target_;
-  ScheduleFunction function_;
+  const ScheduleFunction& given_;
+  ScheduleFunction function_;  // with recipes
+  std::optional<bool> defaults_fit_;
   int threads_;
   std::string run_name_ = ir::unique_name();
   Stopwatch stopwatch_;

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "tests/support/examples.h"
+#include "tests/support/run.h"
 #include "tests/support/values.h"
 
 namespace lanewise::testing {
@@ -16,11 +17,13 @@ using ::testing::Not;
 constexpr double near_one = 1 + 0x1p-12, rounded_square = 1 + 0x1p-11, lost_bit = 0x1p-24;
 
 /// The first two terms of A[k] * B[k] cancel, but for the bit that rounding the second would lose.
-CheckOptions cancelling_terms() {
-  return {.inputs = {{"A", listed({-1, near_one, 0, 0})},
-                     {"B", listed({rounded_square, near_one, 0, 0})},
-                     {"M", all(1)}},
-          .tolerance = 0};
+void expect_total(const Schedule& s, double total) {
+  const CheckOptions options = {.inputs = {{"A", listed({-1, near_one, 0, 0})},
+                                           {"B", listed({rounded_square, near_one, 0, 0})},
+                                           {"M", all(1)}}};
+  const Call call = {{{4}, {4}, {4}, {}}, reference_for(s, options).arguments};
+  for (const std::string& runner : default_runners())
+    EXPECT_EQ(run(s, call, runner).back()[0].real, total) << runner << "\n" << s;
 }
 
 class Terms : public ::testing::Test {
@@ -83,7 +86,7 @@ TEST_F(Terms, ThatAreProductsFuseUnderAnyMask) {
            [&](const Expr& k) { return product(k); },
            [&](const Expr& k) { return select(M(k), product(k), 0); },
            [&](const Expr& k) { return select(k > 2, 0, select(M(k), product(k), 0)); }}) {
-    expect_values(in_order(total_of(term)), all(lost_bit), cancelling_terms());
+    expect_total(in_order(total_of(term)), lost_bit);
   }
 }
 
@@ -92,7 +95,7 @@ TEST_F(Terms, FuseBesideOtherReductionsAndInSerialOnes) {
   for (const ReduceAxis& other : {k, reduce_axis(2)}) {
     const Tensor total =
         compute({}, [&] { return reduce_max(A(other), other) * 0 + sum(select(M(k), product(k), 0), k); });
-    expect_values(in_order(total), all(lost_bit), cancelling_terms());
+    expect_total(in_order(total), lost_bit);
   }
 }
 
@@ -102,7 +105,7 @@ TEST_F(Terms, FuseInPartialSums) {
   const auto [part, inside] = s.split(s.loops(total)[0], 3);
   s.rfactor(part);
   s.unroll(inside);
-  expect_values(s, all(lost_bit), cancelling_terms());
+  expect_total(s, lost_bit);
 }
 
 TEST_F(Terms, ReadFromAComputeAreRoundedHoweverItIsScheduled) {
@@ -115,7 +118,7 @@ TEST_F(Terms, ReadFromAComputeAreRoundedHoweverItIsScheduled) {
   Schedule scaled = in_order(total_of([&](const Expr& k) { return P(k) * one(k); }));
   scaled.compute_inline(P);
   scaled.compute_inline(one);
-  for (const Schedule& s : {stored, inlined, attached, scaled}) expect_values(s, all(0), cancelling_terms());
+  for (const Schedule& s : {stored, inlined, attached, scaled}) expect_total(s, 0);
 }
 
 }  // namespace
