@@ -1,5 +1,6 @@
-# What a build needs on a system without Debian's LLVM 22; docs/python.md has the commands.
-# conda-forge has no libclc, so CUDA kernels lack some math functions: see docs/cuda.md.
+# What a build for this machine alone needs on a system without Debian's LLVM 22; docs/python.md has the commands.
+# conda-forge has no libclc, so CUDA kernels lack some math functions: see docs/cuda.md. The wheel of `./dev wheel`
+# has them all, runs on other systems too, and does not use this file.
 name: lanewise
 channels:
   - conda-forge

@@ -13,6 +13,11 @@ find_file(LANEWISE_LIBCLC nvptx64--.bc PATH_SUFFIXES ../lib/clc ../share/clc)
 
 set(generated ${PROJECT_BINARY_DIR}/llvm)
 file(MAKE_DIRECTORY ${generated})
+# Objects leave the link, and so its options, to the target that takes them.
+set(link_scope PRIVATE)
+if(library_type STREQUAL OBJECT)
+  set(link_scope INTERFACE)
+endif()
 
 # Defines the string_view lanewise::codegen::NAME_bitcode() as the functions of `library` that match `pattern`.
 function(embed_bitcode name library pattern)
@@ -52,7 +57,7 @@ list(APPEND disabled _Z18getPollyPluginInfov)
 set(stubs "")
 foreach(symbol ${disabled})
   string(APPEND stubs "int __wrap_${symbol}(void) { return 1; }\n")
-  target_link_options(lanewise_compiler PRIVATE -Wl,--wrap=${symbol})
+  target_link_options(lanewise_compiler ${link_scope} -Wl,--wrap=${symbol})
 endforeach()
 file(CONFIGURE OUTPUT ${generated}/disabled.c CONTENT "${stubs}")
 target_sources(lanewise_compiler PRIVATE ${generated}/disabled.c)
@@ -68,8 +73,9 @@ target_include_directories(lanewise_compiler SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS}
 target_link_libraries(lanewise_compiler PRIVATE -Wl,--start-group ${archives} -Wl,--end-group ${LANEWISE_ZSTD}
                                                 ${LANEWISE_ZLIB} Threads::Threads ${CMAKE_DL_LIBS})
 set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+target_link_options(lanewise_compiler PRIVATE LINKER:--version-script=${exports})
 # A weak reference that stayed dynamic could bind to another copy of LLVM in the process.
-target_link_options(lanewise_compiler PRIVATE LINKER:--version-script=${exports}
+target_link_options(lanewise_compiler ${link_scope}
                     LINKER:--gc-sections LINKER:--exclude-libs,ALL LINKER:-z,nodynamic-undefined-weak)
 set_property(TARGET lanewise_compiler APPEND PROPERTY LINK_DEPENDS ${exports})
 

@@ -28,10 +28,16 @@ foreach(name ${package_files})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/lanewise/${name} ${package}/${name} SYMBOLIC)
 endforeach()
 
-# A wheel needs nothing but the C and C++ libraries and zlib.
-install(TARGETS python_module lanewise_compiler lanewise_runtime
-        LIBRARY DESTINATION lanewise COMPONENT wheel EXCLUDE_FROM_ALL)
-install(IMPORTED_RUNTIME_ARTIFACTS fmt::fmt LIBRARY DESTINATION lanewise COMPONENT wheel EXCLUDE_FROM_ALL)
+add_notice(pybind11 BSD-3-Clause WHEEL_ONLY FROM ${pybind11_INCLUDE_DIR}/pybind11/pybind11.h)
+add_notice(DLPack Apache-2.0 WHEEL_ONLY FROM ${DLPACK_DIRECTORY}/dlpack.h)
+if(LANEWISE_MANYLINUX)
+  include(${PROJECT_SOURCE_DIR}/cmake/manylinux/module.cmake)
+else()
+  # This wheel needs the C and C++ libraries of the system that built it, and its tag promises no other.
+  install(TARGETS python_module lanewise_compiler lanewise_runtime
+          LIBRARY DESTINATION lanewise COMPONENT wheel EXCLUDE_FROM_ALL)
+  install(IMPORTED_RUNTIME_ARTIFACTS fmt::fmt LIBRARY DESTINATION lanewise COMPONENT wheel EXCLUDE_FROM_ALL)
+endif()
 
 if(LANEWISE_TESTS)
   add_executable(run_saved EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/tests/python/run_saved.cpp)

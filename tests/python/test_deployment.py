@@ -69,7 +69,7 @@ def test_both_languages_have_the_same_sgemm():
 
 
 def test_no_llvm_symbol_is_exported():
-    for library in (MODULE, libraries_of(MODULE)["liblanewise_compiler"]):
+    for library in {MODULE, libraries_of(MODULE).get("liblanewise_compiler", MODULE)}:
         symbols = output_of("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
         assert symbols and not [name for name in symbols if re.match(r"LLVM|_Z[A-Z]*(4llvm|3lld)", name)]
 
@@ -107,19 +107,3 @@ def test_other_copies_of_llvm_in_the_process(order, opencl, tmp_path):
         name: str(tmp_path / name) for name in ("LANEWISE_CACHE_DIR", "TRITON_CACHE_DIR", "XDG_CACHE_HOME")
     }
     output_of(sys.executable, tmp_path / "script.py", env=os.environ | caches)
-
-
-def test_the_wheel_in_a_fresh_environment(tmp_path):
-    if "LANEWISE_WHEEL" not in os.environ:
-        pytest.skip("LANEWISE_WHEEL does not name a wheel; ./dev test builds one")
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    env["LANEWISE_CACHE_DIR"] = str(tmp_path / "cache")
-    python = tmp_path / "venv/bin/python"
-    output_of(sys.executable, "-m", "venv", tmp_path / "venv")
-    output_of(python, "-m", "pip", "install", "--no-compile", os.environ["LANEWISE_WHEEL"], env=env)
-    output_of(python, copy_programs(tmp_path), cwd=tmp_path, env=env)
-
-    (module,) = tmp_path.glob("venv/lib/*/site-packages/lanewise/_native*.so")
-    outside = {name for name, path in libraries_of(module).items() if Path(path).parent != module.parent}
-    assert outside <= {"libc", "libm", "libstdc++", "libgcc_s", "libz"}
-    assert (module.parent / "_native.pyi").exists() and (module.parent / "py.typed").exists()

@@ -1,0 +1,41 @@
+# The notices of the other projects whose code is inside the binaries. Each is installed as third-party/NAME.txt.
+
+include(GNUInstallDirs)
+
+# The notice has the licence texts of the packages that own the files FROM, and any TEXTS.
+function(add_notice name licence)
+  cmake_parse_arguments(PARSE_ARGV 2 notice WHEEL_ONLY "" "FROM;TEXTS")
+  set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/install_notice.cmake)
+  set(call "include([[${script}]])\ninstall_notice(${name} [[${licence}]] [[${notice_FROM}]] [[${notice_TEXTS}]]")
+  string(APPEND call " [[${PROJECT_BINARY_DIR}/notices]]")
+  if(SKBUILD)
+    install(CODE "${call} [[${SKBUILD_METADATA_DIR}/licenses/third-party]])" COMPONENT wheel EXCLUDE_FROM_ALL)
+  endif()
+  if(NOT notice_WHEEL_ONLY)
+    install(CODE "${call} [[${CMAKE_INSTALL_DOCDIR}/third-party]])")
+  endif()
+endfunction()
+
+function(add_header_notice name licence target header)
+  get_target_property(folders ${target} INTERFACE_INCLUDE_DIRECTORIES)
+  find_file(path ${header} PATHS ${folders} NO_DEFAULT_PATH NO_CACHE)
+  add_notice(${name} ${licence} FROM ${path})
+endfunction()
+
+set(llvm_licence "Apache-2.0 WITH LLVM-exception")
+# Debian's text, which comes with libclc, also credits the code that LLVM took from others.
+file(GLOB llvm_files ${LLVM_LIBRARY_DIR}/libLLVMSupport.a ${LANEWISE_LIBCLC})
+add_notice(LLVM ${llvm_licence} FROM ${llvm_files})
+add_notice(LLD ${llvm_licence} FROM ${LLVM_LIBRARY_DIR}/liblldELF.a)
+if(LANEWISE_LIBCLC)
+  add_notice(libclc ${llvm_licence} FROM ${LANEWISE_LIBCLC})
+endif()
+add_notice(ROCm-Device-Libs NCSA FROM ${LANEWISE_ROCM_BITCODE}/ocml.bc)
+add_notice(Boost.Context BSL-1.0 FROM ${LANEWISE_BOOST_CONTEXT})
+add_header_notice(fmt MIT fmt::fmt fmt/format.h)
+add_header_notice(nlohmann_json MIT nlohmann_json::nlohmann_json nlohmann/json.hpp)
+add_notice(OpenCL-Headers Apache-2.0 FROM ${LANEWISE_OPENCL_HEADERS}/CL/cl.h)
+add_notice(xxHash BSD-2-Clause FROM ${LANEWISE_XXHASH_HEADERS}/xxhash.h)
+add_notice(zlib Zlib FROM ${LANEWISE_ZLIB})
+add_notice(zstd BSD-3-Clause FROM ${LANEWISE_ZSTD})
+install(FILES LICENSE TYPE DOC)
