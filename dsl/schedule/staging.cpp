@@ -66,14 +66,40 @@ void adopt_reductions(Stage& stage) {
   value = substitute(value, totals);
 }
 
-/// Reductions run on both sides of a select. On the side not taken, an extent from data could be anything.
-Expr run_only_where(const Expr& taken, const Expr& side) {
-  return Rewriter([&](const Expr& e) {
-    if (!is_unbounded_reduction(e)) return e;
-    Reduction reduction = reduction_of(e);
-    reduction.extents[0] = select(taken, reduction.extents[0], 0);
-    return reduce(reduction, static_cast<int>(e->value.integer));
-  })(side);
+/// Maps to itself each node that `e` evaluates whatever its selects choose.
+void keep_what_always_runs(const Expr& e, Substitution& kept) {
+  if (!kept.emplace(e, e).second) return;
+  const Exprs operands = e->op == Op::Select ? Exprs{e->args[0]}
+                         : is_reduce_node(e) ? Exprs{reduction_of(e).extents[0]}
+                                             : e->args;
+  for (const Expr& operand : operands) keep_what_always_runs(operand, kept);
+}
+
+Expr run_only_where(const Expr& taken, const Expr& e, Substitution& done) {
+  if (const auto found = done.find(e); found != done.end()) return found->second;
+  Exprs args = e->args;
+  for (Expr& arg : args) arg = run_only_where(taken, arg, done);
+  const Expr rebuilt = with_args(e, std::move(args));
+  if (!is_unbounded_reduction(rebuilt)) return done[e] = rebuilt;
+  Reduction reduction = reduction_of(rebuilt);
+  Expr& extent = reduction.extents[0];
+  const bool is_guarded = extent->op == Op::Select && extent->args[0] == taken && extent->args[2] == Expr(0);
+  if (!is_guarded) extent = select(taken, extent, 0);
+  return done[e] = reduce(reduction, static_cast<int>(rebuilt->value.integer));
+}
+
+/// Reductions run on both sides of a select, and on the side not taken an extent from data could be anything.
+/// So each side's get no trips unless `condition` picks it, except those that the select's own condition
+/// runs.
+Exprs guarded_operands_of(const Expr& choice, const Expr& condition) {
+  Substitution kept;
+  keep_what_always_runs(choice->args[0], kept);
+  const auto guarded = [&](const Expr& taken, const Expr& side) {
+    Substitution done = kept;
+    return run_only_where(taken, side, done);
+  };
+  const Expr taken = without_prints(condition);
+  return {choice->args[0], guarded(taken, choice->args[1]), guarded(!taken, choice->args[2])};
 }
 
 /// Guards the sides of the selects whose conditions `is_due` picks.
@@ -81,8 +107,7 @@ Expr empty_untaken_reductions(const Expr& value, const std::function<bool(const 
   if (!has_node(value, is_unbounded_reduction)) return value;
   return Rewriter([&](const Expr& e) {
     if (e->op != Op::Select || !is_due(e->args[0])) return e;
-    const Expr taken = without_prints(e->args[0]);
-    return select(e->args[0], run_only_where(taken, e->args[1]), run_only_where(!taken, e->args[2]));
+    return with_args(e, guarded_operands_of(e, e->args[0]));
   })(value);
 }
 
@@ -118,9 +143,7 @@ class Hoister {
     const bool can_wait = has_reduction(condition) && !has_node(condition, must_run_serially) &&
                           !has_node(choice->args[1], may_run_earlier) &&
                           !has_node(choice->args[2], may_run_earlier);
-    if (can_wait) return choice->args;
-    const Expr taken = without_prints(condition);
-    return {choice->args[0], run_only_where(taken, choice->args[1]), run_only_where(!taken, choice->args[2])};
+    return can_wait ? choice->args : guarded_operands_of(choice, condition);
   }
 
   /// The compute's axes that `reduction` depends on.

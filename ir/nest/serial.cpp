@@ -39,9 +39,11 @@ class Extractor {
   }
 
   Expr reduce_serially(const Expr& e) {
-    const Reduction reduction = reduction_of(e);
+    Reduction reduction = reduction_of(e);
     Exprs& totals = totals_[reduce(reduction, 0)];
     if (totals.empty()) {
+      // The outermost extent is worked out in this scope, so it can use the totals that are known here.
+      reduction.extents[0] = (*this)(reduction.extents[0]);
       totals = registers_like(reduction.values, reduction.reducer->name);
       statements_.push_back(assign(totals, reduction.reducer->identity));
       statements_.push_back(loops(reduction, totals, 0));

@@ -91,6 +91,75 @@ TEST(Regression, NoRecipeTakesOverAReversedLoopThatWasFactored) {
   }
 }
 
+// PoCL's optimiser gets this one wrong.
+TEST(Regression, ABarrierMayStandInALoopWithNoTrips) {
+  const Tensor A = placeholder({11, 8}, f32, "A");
+  const auto convolve = [&](const Tensor& self, Expr i, Expr j) {
+    const ReduceAxis k = reduce_axis(j);
+    const Expr total = A(i, j) + sum(self(i, j - k - 1) * A(i, j - k), k);
+    return total - 8 * floor(total / 8);
+  };
+  const Tensor X = recurrence({8, 8}, f32, convolve, "X");
+  const auto from_the_end = [&](Expr i, Expr j) {
+    const ReduceAxis k = reduce_axis(j);
+    return X(i, 7 - j) + sum(X(i, 7 - k), k);
+  };
+  const Tensor B = compute({8, 2}, from_the_end, "B");
+  Schedule s({A, B});
+  const auto k = s.split(s.loops(X)[2], {infer, 4, 2});
+  const Tensor partial = s.rfactor(s.split(s.loops(B)[2], {infer, 1, 2})[1]);
+  const auto [i, j, parts] = s.loops<3>(B);
+  const auto [outer, thread, inner] = s.split(parts, {infer, 32, 4});
+  const auto [io, ii] = s.split(i, 8);
+  s.reorder(io, j, thread, outer, inner, ii);
+  s.bind_thread(j, block_x);
+  s.bind_thread(thread, thread_y);
+  s.compute_at(partial, outer);
+  s.compute_at(X, j);
+  s.split(s.loops(X)[1], 3);
+  const Loop trip = s.split(k[1], 4)[0];
+  s.cache_shared(A, trip);
+  s.pipeline(trip, 2);
+  expect_correct(s, {.runners = testing::compiled_targets()});
+}
+
+size_t loops_over(const std::string& axis, const Schedule& s) {
+  const std::string text = s.str();
+  size_t count = 0;
+  for (size_t at = 0; (at = text.find("for " + axis, at)) != std::string::npos; ++at) ++count;
+  return count;
+}
+
+TEST(Regression, AReductionIsNotGuardedByItsOwnResult) {
+  const Tensor A = placeholder({4, 8}, f32, "A"), length = placeholder({4}, i32, "length");
+  const ReduceAxis row = reduce_axis(4, "row");
+  const auto least_of_rows = [&](Expr i) {
+    const ReduceAxis k = reduce_axis(length(row), "k");
+    const Expr place = cast(argmin(A(row, minimum(k, 7)), k), f32);
+    return reduce_min(select(A(i, row) > 1 && place <= 2, A(i, row), place), row);
+  };
+  const Schedule s({A, length, compute({4}, least_of_rows, "B")});
+  EXPECT_LE(loops_over("k", s), 2) << s;
+  expect_correct(s, {.runners = interpreters()});
+}
+
+TEST(Regression, NestedConditionsOnUnboundedReductionsGuardEachOnce) {
+  constexpr int depth = 6;
+  const Tensor A = placeholder({8}, i32, "A"), length = placeholder({4, depth}, i32, "length");
+  const auto first_positive_total = [&](Expr i) {
+    Expr found = 0;
+    for (int n = depth - 1; n >= 0; --n) {
+      const ReduceAxis k = reduce_axis(length(i, n), "k");
+      const Expr total = sum(A(minimum(k, 7)), k);
+      found = select(total > 0, total, found);
+    }
+    return found;
+  };
+  const Schedule s({A, length, compute({4}, first_positive_total, "B")});
+  EXPECT_LE(loops_over("k", s), depth) << s;
+  expect_correct(s, {.runners = interpreters()});
+}
+
 TEST(Regression, SimplifyingDoesNotDependOnWhatWasBuiltBefore) {
   std::set<size_t> counts;
   for (int history = 0; history < 130; ++history) {
