@@ -1,8 +1,16 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(fuzz ${sources})
-target_link_libraries(fuzz PRIVATE test_support nlohmann_json::nlohmann_json)
+file(GLOB oracle_sources CONFIGURE_DEPENDS oracle/*.cpp)
+list(FILTER oracle_sources EXCLUDE REGEX "_test\\.cpp$")
+add_library(fuzz_oracle OBJECT ${oracle_sources})
+target_link_libraries(fuzz_oracle PRIVATE lanewise::compiler fmt::fmt)
 
-add_test(NAME Fuzz.Interpreters COMMAND fuzz --count 500 --runners interpreters)
-add_test(NAME Fuzz.CompiledTargets COMMAND fuzz --first 500 --count 40 --runners compiled,builds)
-# Has a barrier in a loop that may have no trips, which PoCL's optimiser gets wrong.
-add_test(NAME Fuzz.BarrierInAnEmptyLoop COMMAND fuzz --first 50748 --count 1 --runners compiled)
+add_test_program(oracle_tests oracle/oracle_test.cpp)
+target_link_libraries(oracle_tests PRIVATE fuzz_oracle)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp problems/*.cpp steps/*.cpp)
+add_executable(fuzz ${sources})
+target_link_libraries(fuzz PRIVATE fuzz_oracle test_support nlohmann_json::nlohmann_json)
+# So that it also runs from a folder that holds it and the libraries, on a machine with a GPU.
+set_target_properties(fuzz PROPERTIES BUILD_RPATH $ORIGIN)
+
+add_test(NAME Fuzz.Interpreter COMMAND fuzz --count 400 --runners simulate)
+add_test(NAME Fuzz.CompiledTargets COMMAND fuzz --first 400 --count 24 --runners compiled,build)

@@ -1,49 +1,52 @@
 #include "tests/fuzz/products.h"
 
-#include "dsl/language/reductions.h"
-#include "tests/fuzz/primitives.h"
+#include "tests/fuzz/steps/primitives.h"
 
 namespace lanewise::fuzz {
 
 Problem draw_product(Random& random) {
+  using enum Flavour;
   Problem problem = {.kinds = {"matrix product"}};
   const DType type = random.one_of({f16, f16, bf16, bf16, i8, f32}), total = type == i8 ? i32 : f32;
+  // Matrix instructions round f32 operands, which leaves only whole numbers as they are.
+  if (type != f32) problem.flavour = random.one_of({whole, whole, inexact, spiked, tiny});
+  const auto input = [&](const Terms& shape, DType dtype) {
+    return problem.computes.input(shape, dtype, draw_data(random, problem.flavour, dtype));
+  };
   const int unit = random.one_of({1, 8, 16, 16});
   const auto extent = [&](const std::string& name, int64_t value) {
-    if (!random.percent(15)) return Expr(value);
+    if (!random.percent(15)) return Term(value);
     problem.sizes[name] = value;
-    return size_var(name);
+    return size(name, value);
   };
-  const Expr batches = extent("b", random.one_of({1, 1, 2}));
-  const Expr m = extent("m", int64_t{random.between(1, 144 / unit)} * unit);
-  const Expr n = extent("n", int64_t{random.between(1, 80 / unit)} * unit);
-  const Expr k = extent("k", int64_t{random.between(1, 112 / unit)} * unit);
+  const Term batches = extent("b", random.one_of({1, 1, 2}));
+  const Term m = extent("m", int64_t{random.between(1, 144 / unit)} * unit);
+  const Term n = extent("n", int64_t{random.between(1, 80 / unit)} * unit);
+  const Term k = extent("k", int64_t{random.between(1, 112 / unit)} * unit);
   const int skipped = random.one_of({0, 0, 0, 0, 3, 16});  // columns of A before those that are read
   const bool turns_a = random.percent(30), turns_b = random.percent(50), turns_c = random.percent(15);
-  const auto turned = [](bool turns, Indices list) {
+  const auto turned = [](bool turns, Terms list) {
     if (turns) std::swap(list[list.size() - 2], list.back());
     return list;
   };
-  const Tensor a = placeholder(turned(turns_a, {batches, m, k + skipped}), type, "A");
-  const Tensor b = placeholder(turned(turns_b, {k, n}), type, "B"), bias = placeholder({n}, total, "bias");
-  const ReduceAxis r = reduce_axis(k, "r");
+  const Source a = input(turned(turns_a, {batches, m, k + skipped}), type);
+  const Source b = input(turned(turns_b, {k, n}), type), bias = input({n}, total);
+  const Axis r = axis(k, "r");
   const DType output = random.percent(50) ? total : type == i8 ? i16 : f16;
   const bool has_bias = random.percent(50);
-  const auto element = [&](const Indices& given) {
-    const Indices at = turned(turns_c, given);
-    const Expr product = sum(cast(a.at(turned(turns_a, {at[0], at[1], r + skipped})), total) *
-                                 cast(b.at(turned(turns_b, {r, at[2]})), total),
-                             r);
-    return cast(has_bias ? maximum(product + bias(at[2]), 0) : product, output);
-  };
-  const Tensor c = compute_indexed(turned(turns_c, {batches, m, n}), element, "C");
-  problem.arguments = has_bias ? Arguments{a, b, bias, c} : Arguments{a, b, c};
+  problem.computes.compute(turned(turns_c, {batches, m, n}), [&](const Terms& given) {
+    const Terms at = turned(turns_c, given);
+    const Term left = cast(a.at(turned(turns_a, {at[0], at[1], r.index + skipped})), total);
+    const Term product = reduce(Op::Add, left * cast(b.at(turned(turns_b, {r.index, at[2]})), total), {r});
+    return cast(has_bias ? maximum(product + bias.at({at[2]}), 0) : product, output);
+  });
+  problem.arguments = problem.computes.sources();
   return problem;
 }
 
 void draw_product_steps(const Problem& problem, Session& session, Random& random) {
   Primitives step(session, random);
-  const auto& result = std::get<Tensor>(problem.arguments.back());
+  const auto& result = problem.arguments.back().tensor();
   const Loops loops = session.schedule().loops(result);
   const bool in_warpgroups = random.percent(50);
   const auto tile = [&](const Loop& loop, int64_t box) {
@@ -67,7 +70,7 @@ void draw_product_steps(const Problem& problem, Session& session, Random& random
   step.bind(*step.fuse({i[1], j[1]}), in_warpgroups ? warpgroup : random.one_of({warp, warp, thread_y}));
   step.tensorize(random.percent(80) ? box[0] : middle.back());
   for (const size_t operand : {0, 1}) {
-    const auto& tensor = std::get<Tensor>(problem.arguments[operand]);
+    const auto& tensor = problem.arguments[operand].tensor();
     if (!in_warpgroups && random.percent(60)) {
       step.cache_shared(tensor, random.percent(70) ? k[0] : random.one_of(middle));
     } else if (in_warpgroups || random.percent(50)) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tests/fuzz/computes.h"
-#include "tests/fuzz/session.h"
+#include "tests/fuzz/problems/problem.h"
+#include "tests/fuzz/steps/session.h"
 
 // Tensorized products, which blind steps on random computes would almost never reach.
 namespace lanewise::fuzz {

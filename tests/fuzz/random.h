@@ -1,21 +1,29 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
-#include <random>
 #include <utility>
 #include <vector>
 
 namespace lanewise::fuzz {
 
-/// Draws the same values with every standard library. Compilers evaluate a call's arguments in different
+/// Draws the same values everywhere. Compilers evaluate a call's arguments in different
 /// orders, so draw at most once in each call.
 class Random {
  public:
-  explicit Random(uint64_t seed) : engine_(seed) {}
+  explicit Random(uint64_t seed) : state_(seed) {}
+
+  /// SplitMix64, which costs nothing to seed.
+  uint64_t bits() {
+    uint64_t z = state_ += 0x9e3779b97f4a7c15;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+    return z ^ (z >> 31);
+  }
 
   /// Both ends are included.
-  int between(int low, int high) { return low + static_cast<int>(engine_() % (high - low + 1)); }
+  int between(int low, int high) { return low + static_cast<int>(bits() % (high - low + 1)); }
   int below(size_t count) { return between(0, static_cast<int>(count) - 1); }
   bool percent(int chance) { return below(100) < chance; }
 
@@ -39,7 +47,7 @@ class Random {
   }
 
  private:
-  std::mt19937_64 engine_;
+  uint64_t state_;
 };
 
 }  // namespace lanewise::fuzz

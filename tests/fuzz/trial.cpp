@@ -2,142 +2,181 @@
 
 #include <fmt/ranges.h>
 
-#include <cmath>
+#include <algorithm>
 
 #include "codegen/lower/lower.h"
 #include "dsl/recipes/recipes.h"
-#include "ir/nest/nest.h"
 #include "ir/support/error.h"
-#include "ir/visit.h"
 #include "targets/build/build.h"
+#include "targets/build/completion.h"
 #include "tests/fuzz/products.h"
-#include "tests/fuzz/tactics.h"
+#include "tests/fuzz/steps/tactics.h"
+#include "tests/fuzz/steps/work.h"
 
 namespace lanewise::fuzz {
 namespace {
 
 using testing::Placement;
 
-/// Only lowering may refuse an accepted schedule: a back end's or a driver's BuildError is a failure.
-std::optional<std::string> limit_passed(const Schedule& schedule, std::string_view runner) {
-  for (const std::string_view prefix : {"simulate:", "build:"}) {
-    if (runner.starts_with(prefix)) runner.remove_prefix(prefix.size());
-  }
-  const Machine machine = machine_of(runner);
-  try {
-    const Schedule complete = dsl::apply_recipes(schedule, machine);
-    for (const ir::Assumptions& variant : codegen::variants(complete.plan())) {
-      codegen::lower(complete.plan(), machine, variant);
-    }
-  } catch (const BuildError& error) {
-    return error.what();
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-  return std::nullopt;
-}
-
-using Sizes = std::map<std::string, int64_t>;
-
-/// Tiles far larger than their tensors, one inside another, can take hours to interpret.
-constexpr double spare_work = 3e6;
-
-/// The expression nodes that one thread of each block evaluates.
-double work_of(const ir::Stmt& s, double threads, const Sizes& sizes) {
-  const auto extent_of = [&](const ir::Expr& var) {
-    const int64_t extent =
-        ir::evaluate(var->var->extent, [&](const ir::Expr& size) { return sizes.at(size->var->name); });
-    return static_cast<double>(std::max<int64_t>(extent, 1));
-  };
-  const ir::Stmts children = ir::children_of(s);
-  double work = 0;
-  if (children.empty()) ir::for_each_node(s, [&](const ir::Expr&) { ++work; });
-  for (const ir::Stmt& child : children) work += work_of(child, threads, sizes);
-  if (const auto* copy = ir::as<ir::Copy>(s)) {
-    double elements = 1;
-    for (const ir::Expr& coordinate : copy->coordinates) elements *= extent_of(coordinate);
-    return work * std::ceil(elements / threads);
-  }
-  const auto* loop = ir::as<ir::For>(s);
-  const bool repeats = loop != nullptr && (loop->kind != ir::LoopKind::bound || is_block_axis(loop->axis));
-  return repeats ? work * extent_of(loop->var) : work;
-}
-
-double work_of(const Schedule& schedule, const Sizes& sizes) {
-  const ir::PlanIndex plan(schedule.plan());
-  double work = 0;
-  for (const ir::Stage& stage : schedule.plan().stages) {
-    if (stage.attachment) continue;
-    const ir::Nest nest = ir::build_nest(plan, stage, 64);
-    const double threads = 1.0 * nest.block[0] * nest.block[1] * nest.block[2];
-    work += threads * work_of(nest.body, threads, sizes);
-  }
-  return work;
-}
+/// The work that steps may add, and the most that is interpreted.
+constexpr double spare_work = 1e6, most_work = 3e7;
 
 bool is_product(uint64_t seed) { return seed % 16 == 15 || seed >= first_product_seed; }
 
-std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
+Style draw_style(uint64_t seed, Random& random) {
+  const int choice = random.below(100);
+  if (choice < 6 && !is_product(seed)) return Style::large;
+  return choice < 22 ? Style::automatic : choice < 34 ? Style::knobs : Style::steps;
+}
+
+std::string target_of(const std::string& runner) {
+  const bool has_prefix = runner.starts_with("simulate:") || runner.starts_with("build:");
+  return has_prefix ? runner.substr(runner.find(':') + 1) : runner;
+}
+
+/// Mostly the two that most of the lowering is for, and else a vendor and then one of its machines.
+std::string draw_target(Random& random) {
+  if (random.percent(45)) return random.one_of({"cuda:sm_90", "cuda:sm_90", "rocm:gfx942"});
+  const char* vendor = random.one_of({"cuda:", "rocm:", "opencl:"});
+  std::vector<std::string> names = target_names();
+  std::erase_if(names, [&](const std::string& name) { return !name.starts_with(vendor); });
+  return random.one_of(names);
+}
+
+void lower_each_variant(const Schedule& schedule, const Machine& machine) {
+  targets::Completion completion(schedule, machine);
+  for (const ir::Assumptions& variant : codegen::variants(completion.plan())) completion.lower(variant);
+}
+
+/// Only lowering may refuse an accepted schedule: a back end's or a driver's BuildError is a failure.
+bool is_past_a_limit(const Schedule& schedule, const Machine& machine) try {
+  lower_each_variant(schedule, machine);
+  return false;
+} catch (const BuildError&) {
+  return true;
+}
+
+/// This also shows that the refused steps left nothing behind.
+std::string check_replay(const Schedule& schedule) {
+  Schedule replayed = schedule.unscheduled();
+  replayed.replay(Trace::from_json(schedule.trace().to_json()));
+  const std::string original = schedule.str(), again = replayed.str();
+  if (again == original) return "";
+  return fmt::format("its trace replays as another schedule\n{}\ninstead of\n{}", again, original);
+}
 
 }  // namespace
 
-Trial::Trial(uint64_t seed)
-    : random_(seed),
-      problem_(is_product(seed) ? draw_product(random_) : draw_problem(random_)),
-      unscheduled_(problem_.arguments, problem_.options),
-      session_(
-          unscheduled_,
-          [sizes = problem_.sizes, most = work_of(unscheduled_, problem_.sizes) + spare_work,
-           seed](const Schedule& schedule) { return is_product(seed) || work_of(schedule, sizes) <= most; }),
-      options_{.sizes = problem_.sizes, .runners = {}, .seed = seed, .tolerance = 0} {
-  if (random_.percent(20)) options_.placement = random_.one_of({Placement::misaligned, Placement::strided});
-  options_.in_place = !problem_.options.in_place.empty();
-  const auto& first = std::get<Tensor>(problem_.arguments.front());
-  if (random_.percent(10) && is_float(first.dtype())) {
-    options_.inputs[first.name()] = [](int64_t n) {
-      return n % 37 == 5 ? NAN : static_cast<double>(n * n % 11) - 5;
-    };
-  }
-  is_product(seed) ? draw_product_steps(problem_, session_, random_) : draw_steps(session_, random_);
+const char* name_of(Style style) {
+  return std::array{"drawn steps", "automatic", "drawn knobs", "large"}[static_cast<int>(style)];
 }
 
-Schedule Trial::without(const std::set<int>& dropped) const {
-  if (dropped.empty()) return session_.schedule();
+Trial::Trial(uint64_t seed)
+    : seed_(seed),
+      random_(Random(seed).bits()),
+      style_(draw_style(seed, random_)),
+      problem_(is_product(seed)
+                   ? draw_product(random_)
+                   : draw_problem(random_, style_ == Style::large ? Scale::large : Scale::small)),
+      placement_(random_.percent(20) ? random_.one_of({Placement::misaligned, Placement::strided})
+                                     : Placement::packed),
+      unscheduled_(problem_.schedule()),
+      session_(unscheduled_),
+      judge_(problem_, placement_) {
+  if (style_ != Style::steps) return;
+  if (is_product(seed)) {
+    draw_product_steps(problem_, session_, random_);
+    return;
+  }
+  session_ = Session(unscheduled_,
+                     [this, most = work_of(unscheduled_, problem_.sizes) + spare_work](
+                         const Schedule& schedule) { return work_of(schedule, problem_.sizes) <= most; });
+  draw_steps(session_, random_);
+}
+
+void Trial::drop(const std::set<int>& steps) {
   Session shorter(unscheduled_);
   for (int n = 0; n < std::ssize(session_.steps()); ++n) {
-    if (!dropped.contains(n)) shorter.replay(session_.steps()[n], n);
+    if (!steps.contains(n)) shorter.replay(session_.steps()[n], n);
   }
-  return shorter.schedule();
+  session_ = shorter;
 }
 
-Verdict Trial::judge(const Schedule& schedule, const testing::Runners& runners) const try {
-  // This also shows that the refused steps left nothing behind.
-  Schedule replayed = unscheduled_;
-  replayed.replay(Trace::from_json(schedule.trace().to_json()));
-  if (const std::string original = schedule.str(), again = replayed.str(); again != original) {
-    return {Verdict::Kind::wrong, "",
-            fmt::format("its trace replays as another schedule\n{}\ninstead of\n{}", again, original)};
+Schedule Trial::schedule_for(const Machine& machine) const {
+  Schedule schedule = session_.schedule();
+  if (style_ != Style::knobs) return schedule;
+  // Which knobs are asked for depends on earlier choices, so those that a round uncovers are drawn in the
+  // next.
+  Random random = random_;
+  Settings settings;
+  for (int round = 0; round < 3; ++round) {
+    Knobs knobs(settings);
+    schedule = dsl::apply_recipes(unscheduled_, machine, knobs);
+    const size_t known = settings.size();
+    for (const Knobs::Knob& knob : knobs.asked())
+      settings.emplace(knob.name, random.percent(65) ? random.one_of(knob.options) : knob.chosen);
+    if (settings.size() == known) break;
   }
-  Verdict verdict;
-  testing::CheckOptions options = options_;
-  for (const std::string& runner : runners) {
-    options.runners = {runner};
-    const ::testing::AssertionResult result = testing::is_correct(schedule, options);
-    if (result) continue;
-    const std::optional<std::string> limit = limit_passed(schedule, runner);
-    if (!limit) return {Verdict::Kind::wrong, runner, first_line(result.message())};
-    verdict = {Verdict::Kind::past_a_limit, runner, first_line(*limit)};
-  }
-  return verdict;
-} catch (const std::exception& error) {
-  return {Verdict::Kind::wrong, "", error.what()};
+  return schedule;
 }
 
-std::string Trial::reproducer(const Schedule& schedule) const {
-  return fmt::format("# sizes {}; {} arrays{}{}\n{}\n{}", problem_.sizes,
-                     std::array{"packed", "misaligned", "strided"}[static_cast<int>(options_.placement)],
-                     options_.in_place ? ", in place" : "", options_.inputs.empty() ? "" : ", with NaN",
-                     unscheduled_.str(), schedule.trace().str());
+std::string Trial::resolved(const std::string& runner) const {
+  if (runner != "simulate" && runner != "build") return runner;
+  Random random(seed_);
+  std::string target = draw_target(random);
+  while (problem_.uses_f64 && !machine_of(target).has_f64) target = draw_target(random);
+  return runner + ":" + target;
+}
+
+Verdict Trial::judge_on(const std::string& runner) {
+  using enum Verdict::Kind;
+  const std::string target = target_of(runner);
+  const Machine machine = machine_of(target);
+  if (problem_.uses_f64 && !machine.has_f64) return {past_a_limit, runner, "the machine has no f64"};
+  const Schedule schedule = schedule_for(machine);
+  try {
+    const Schedule complete = dsl::apply_recipes(schedule, machine);
+    const bool simulates = runner.starts_with("simulate:");
+    if (runner.starts_with("build:") || style_ == Style::large ||
+        (simulates && work_of(complete, problem_.sizes) > most_work)) {
+      simulates ? lower_each_variant(schedule, machine) : static_cast<void>(build(schedule, target));
+      return {only_built, runner};
+    }
+    const std::string fault = judge_.check(schedule, complete, runner);
+    return {fault.empty() ? right : wrong, runner, fault};
+  } catch (const BuildError& error) {
+    const bool chose_nothing = schedule.trace().steps.empty();
+    return {!chose_nothing && is_past_a_limit(schedule, machine) ? past_a_limit : wrong, runner,
+            error.what()};
+  }
+}
+
+Verdict Trial::judge(const std::vector<std::string>& runners) {
+  using enum Verdict::Kind;
+  std::string runner;
+  try {
+    if (const std::string fault = check_replay(session_.schedule()); !fault.empty())
+      return {wrong, "", fault};
+    std::optional<Verdict> best;
+    for (const std::string& asked : runners) {
+      Verdict verdict = judge_on(runner = resolved(asked));
+      if (verdict.kind == past_a_limit && asked == "simulate")
+        verdict = judge_on(runner = "simulate:cuda:sm_90");
+      if (verdict.kind == wrong) return verdict;
+      if (!best || verdict.kind < best->kind) best = verdict;
+    }
+    return best.value();
+  } catch (const std::exception& error) {
+    return {wrong, runner, error.what()};
+  }
+}
+
+std::string Trial::reproducer(const std::string& runner) const {
+  return fmt::format("# seed {} on {}: {}; sizes {}; {} data in {} arrays{}\n{}\n{}", seed_, resolved(runner),
+                     name_of(style_), problem_.sizes, name_of(problem_.flavour),
+                     std::array{"packed", "misaligned", "strided"}[static_cast<int>(placement_)],
+                     problem_.options.in_place.empty() ? "" : ", in place", unscheduled_.str(),
+                     schedule_for(machine_of(target_of(resolved(runner)))).trace().str());
 }
 
 }  // namespace lanewise::fuzz

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tests/fuzz/random.h"
-#include "tests/fuzz/session.h"
+#include "tests/fuzz/steps/session.h"
 
 namespace lanewise::fuzz {
 
@@ -29,6 +29,7 @@ class Primitives {
   bool compute_inline(const Tensor& tensor);
   bool reverse_compute_inline(const Tensor& tensor);
   void rfactor(const Loop& loop);
+  void extract_reduction(const Tensor& tensor);
 
   /// Any primitive, on any loops and tensors.
   void anything();

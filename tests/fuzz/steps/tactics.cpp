@@ -1,9 +1,9 @@
-#include "tests/fuzz/tactics.h"
+#include "tests/fuzz/steps/tactics.h"
 
 #include <algorithm>
 
 #include "ir/plan/queries.h"
-#include "tests/fuzz/primitives.h"
+#include "tests/fuzz/steps/primitives.h"
 
 namespace lanewise::fuzz {
 namespace {
@@ -95,6 +95,7 @@ class Tactics {
     if (!readers_of(tensor).empty() && random_.percent(18) && step_.compute_inline(tensor)) return;
     if (tensor != schedule().stages().front() && random_.percent(15) && step_.reverse_compute_inline(tensor))
       return;
+    if (random_.percent(25)) step_.extract_reduction(tensor);
     const Loops reductions = loops_of_kind(tensor, ir::AxisKind::reduction);
     if (!reductions.empty() && random_.percent(18))
       step_.rfactor(random_.one_of(step_.split(random_.one_of(reductions))));

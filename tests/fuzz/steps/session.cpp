@@ -1,4 +1,4 @@
-#include "tests/fuzz/session.h"
+#include "tests/fuzz/steps/session.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tests/fuzz/random.h"
-#include "tests/fuzz/session.h"
+#include "tests/fuzz/steps/session.h"
 
 namespace lanewise::fuzz {
 

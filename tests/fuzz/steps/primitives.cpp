@@ -1,4 +1,4 @@
-#include "tests/fuzz/primitives.h"
+#include "tests/fuzz/steps/primitives.h"
 
 #include <algorithm>
 
@@ -124,6 +124,12 @@ void Primitives::rfactor(const Loop& loop) {
   attempt("rfactor", {}, {loop}, [](Schedule& s, auto&, auto& l) { return s.rfactor(l[0]); });
 }
 
+void Primitives::extract_reduction(const Tensor& tensor) {
+  const int number = random_.one_of({0, 0, 0, 1});
+  attempt("extract_reduction", {tensor}, {},
+          [number](Schedule& s, auto& t, auto&) { return s.extract_reduction(t[0], number); });
+}
+
 void Primitives::anything() {
   const Tensor stage = random_.one_of(session_.schedule().stages());
   const Tensor tensor = random_.one_of(session_.tensors());
@@ -152,6 +158,7 @@ void Primitives::anything() {
       [&] { compute_at(tensor, loop); },
       [&] { reverse_compute_at(tensor, loop); },
       [&] { random_.percent(50) ? compute_inline(stage) : reverse_compute_inline(stage); },
+      [&] { extract_reduction(stage); },
       [&] { rfactor(loop); }};
   random_.one_of(choices)();
 }
