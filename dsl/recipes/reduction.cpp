@@ -77,7 +77,7 @@ class ChainSchedule {
     if (read != nullptr && !read->indices.empty())
       row_length_ = read->indices.size() > 1 ? read->buffer->shape.back() : ir::Expr(0);
     for (const Link& link : chain_) length_ = std::max(length_, link.stage.points(link.inner));
-    if (chain_.size() == 1 && read != nullptr) {
+    if (chain_.size() == 1 && read != nullptr && root().is_bounded()) {
       // A few problems that share the large operand are worked on together.
       const Axes sharing = without(first.outer, read->axes);
       if (first.stage.is_constant(sharing) && first.stage.points(sharing) <= 8) together_ = sharing;
@@ -206,8 +206,10 @@ class ChainSchedule {
 
   [[nodiscard]] Cover cover_for_columns() const {
     const Axes& outer = chain_[0].outer;
-    Cover cover = threads_for_columns(
-        outer.empty() ? 1 : aligned_lanes(root().stage.axes[outer.back()].extent, lanes_));
+    // Problems whose lengths come from data cannot share a loop.
+    Cover cover = threads_for_columns(outer.empty() || !root().is_bounded()
+                                          ? 1
+                                          : aligned_lanes(root().stage.axes[outer.back()].extent, lanes_));
     const int64_t lanes = exchangeable(cover.outer_lanes, cover.inner_threads * cover.outer_threads);
     if (cover.inner_threads > 1) cover.outer_lanes = lanes;
     finish(cover, 8);

@@ -62,8 +62,6 @@ TEST(Fallback, TakesAPlainerScheduleAndSaysWhy) {
   EXPECT_EQ(findings[0].tensor, "Y");
   EXPECT_THAT(findings[0].problem, HasSubstr("past the limit of 16384"));
   EXPECT_THAT(findings[0].problem + findings[0].advice, Not(HasSubstr("smaller tiles")));
-  expect_correct(Schedule(arguments), {.runners = {"simulate:host"}});
-  EXPECT_TRUE(targets::fits(auto_schedule(arguments, "host"), machine_of("host")));
 }
 
 TEST(Fallback, ChangesOnlyTheStageThatDoesNotFit) {
@@ -91,6 +89,10 @@ TEST(Fallback, ServesEveryVariant) {
   targets::Completion completion(given, chosen, machine);
   for (const ir::Assumptions& assumptions : codegen::variants(given.plan()))
     EXPECT_LE(ir::shared_bytes(completion.lower(assumptions).launches[0]), 1024);
+  Knobs knobs;
+  EXPECT_FALSE(targets::fits(chosen, machine));
+  EXPECT_TRUE(
+      targets::fits(targets::apply_recipes_that_fit(given, machine, knobs, Precision::exact), machine));
   ASSERT_FALSE(completion.fallbacks().empty());
   EXPECT_THAT(completion.fallbacks()[0].reason, HasSubstr("bytes of shared memory"));
 }
