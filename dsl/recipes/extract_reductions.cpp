@@ -36,7 +36,7 @@ bool is_worth_a_stage(const Structure& stage, const ir::Expr& reduction) {
 
 void extract_from(Schedule& schedule, const Tensor& tensor) {
   for (int number = 0;;) {
-    const ir::Stage& stage = *ir::producer_of(schedule.plan(), tensor.buffer());
+    const ir::Stage stage = without_own_serial_reduction(*ir::producer_of(schedule.plan(), tensor.buffer()));
     const ir::Exprs reductions = is_free(stage) ? serial_reductions(stage) : ir::Exprs{};
     if (number >= std::ssize(reductions)) return;
     if (!is_worth_a_stage(Structure(schedule, stage), reductions[number])) {

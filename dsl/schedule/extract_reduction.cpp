@@ -98,7 +98,7 @@ Tensor Schedule::extract_reduction(const Tensor& tensor, int number) {
   ir::Buffer result;
   Edit::apply(state_, "extract_reduction", {tensor}, {}, [&](Edit& edit) {
     const size_t index = dsl::find_stage(edit.state(), tensor);
-    const Stage& reader = edit.stages()[index];
+    const Stage reader = dsl::without_own_serial_reduction(edit.stages()[index]);
     const ir::Exprs reductions = dsl::serial_reductions(reader);
     if (number < 0 || number >= std::ssize(reductions)) {
       throw Refusal(
@@ -116,9 +116,11 @@ Tensor Schedule::extract_reduction(const Tensor& tensor, int number) {
     const bool is_new = same == earlier.end();
     result = is_new ? insert_stage(edit, fresh, index) : same->results[0].buffer;
     Stage& changed = edit.stage(is_new ? index + 1 : index);
-    changed = ir::map_expressions(changed, [&](const ir::Expr& e) {
-      return ir::substitute(e, {{reduction, ir::load(result, place)}});
-    });
+    for (const ir::PlannedLoop& loop : changed.loops) {
+      if (!reader.reducer && ir::is_reduction(loop)) edit.retire(loop.id, "its reduction was extracted");
+    }
+    changed = ir::map_expressions(
+        reader, [&](const ir::Expr& e) { return ir::substitute(e, {{reduction, ir::load(result, place)}}); });
     edit.step().numbers = {number};
   });
   return Tensor(result);

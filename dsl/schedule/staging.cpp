@@ -8,6 +8,7 @@
 #include "dsl/language/prints.h"
 #include "ir/bounds.h"
 #include "ir/fused_product.h"
+#include "ir/plan/queries.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
@@ -225,6 +226,25 @@ Exprs serial_reductions(const Stage& stage) {
   for (const Expr& term : stage.terms) collect_outermost_reductions(term, seen, reductions);
   for (const Result& result : stage.results) collect_outermost_reductions(result.value, seen, reductions);
   return reductions;
+}
+
+Stage without_own_serial_reduction(Stage stage) {
+  if (!stage.reducer || stage.touched || !ordered_axis(stage)) return stage;
+  Reduction own = {.reducer = stage.reducer, .values = stage.terms};
+  for (const Axis& axis : std::span(stage.axes).subspan(rank_of(stage))) {
+    own.axes.push_back(axis.var);
+    own.extents.push_back(axis.extent);
+  }
+  if (any_reads(Exprs{reduce(own, 0)}, stage.results[0].buffer)) return stage;
+  Substitution totals;
+  for (size_t n = 0; n < stage.totals.size(); ++n) totals[stage.totals[n]] = reduce(own, static_cast<int>(n));
+  stage.results[0].value = substitute(stage.results[0].value, totals);
+  stage.axes.resize(rank_of(stage));
+  std::erase_if(stage.loops, is_reduction);
+  stage.reducer = nullptr;
+  stage.terms.clear();
+  stage.totals.clear();
+  return stage;
 }
 
 std::vector<Stage> stages_of(const Buffer& compute) {

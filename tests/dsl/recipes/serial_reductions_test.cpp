@@ -80,6 +80,21 @@ TEST(SerialReductions, InsideAnotherAreParallelToo) {
   EXPECT_GT(build({X, norms}, "opencl:nvidia").report().launches[0].blocks, 100);
 }
 
+TEST(SerialReductions, OfARecurrenceRunAheadOfItUnlessTheyReadIt) {
+  const auto running_total = [](I length, bool reads_itself) -> Arguments {
+    const Tensor X = placeholder({4, length}, f32, "X");
+    const ReduceAxis k = reduce_axis(length);
+    const auto element = [&](const Tensor& self, I t) {
+      const Expr before = select(t > 0, self(t - 1), 1);
+      return reads_itself ? sum(X(t, k) * before, k) : before + sum(X(t, k), k) + argmax(X(t, k), k);
+    };
+    return {X, recurrence({4}, f32, element, "H")};
+  };
+  EXPECT_GT(build(running_total(1 << 20, false), "opencl:nvidia").report().launches[0].blocks, 100);
+  for (const bool reads_itself : {false, true})
+    expect_correct(Schedule(running_total(40, reads_itself)), {.runners = interpreters()});
+}
+
 TEST(SerialReductions, ThatAreSpeltSeveralTimesAreComputedOnce) {
   const Schedule s = auto_schedule(attention(2048, 256), "cuda:sm_90");
   const auto is_scores = [](const Tensor& tensor) { return tensor.buffer()->shape == ir::Exprs{2048, 2048}; };
