@@ -136,6 +136,33 @@ bool attach(NestBuilder& builder, const PlanIndex::Attached& attached, const Loo
   return needs_another;
 }
 
+/// Whether the contents of a tile decide where `code` reads, whether it writes, or how long it loops.
+bool is_steered_by_a_tile(const Stmt& code) {
+  Exprs controls;
+  for (const Expr& read : loads_in(code))
+    controls.insert(controls.end(), read->args.begin(), read->args.end());
+  for_each_stmt(code, [&](const Stmt& s) {
+    if (const auto* loop = as<For>(s)) controls.push_back(loop->extent);
+    if (const auto* store = as<Store>(s)) controls.push_back(store->predicate);
+  });
+  const auto reads_tile = [](const Expr& e) {
+    return e->op == Op::Load && e->buffer->space != Space::global;
+  };
+  return std::ranges::any_of(controls, [&](const Expr& control) { return has_node(control, reads_tile); });
+}
+
+/// Before a piece's own lead, the windows that it reads are not yet full. Arithmetic on them is harmless, but
+/// an index or an extent from them is not.
+Stmt started_in_time(const Piece& piece, const Expr& trip) {
+  if (!is_steered_by_a_tile(piece.code)) return piece.code;
+  Stmts code = statements(piece.code);
+  for (Stmt& s : code) {
+    if (as<Produce>(s) != nullptr)
+      s = map_children(s, [&](const Stmt& fill) { return branch(le(-piece.lead, trip), fill); });
+  }
+  return block(code);
+}
+
 }  // namespace
 
 Stmt build_loop(NestBuilder& builder, const LoopInstance& loop, const Expr& extent, const Stmt& body) {
@@ -151,13 +178,14 @@ Stmt build_loop(NestBuilder& builder, const LoopInstance& loop, const Expr& exte
       throw;
     }
   }
+  const int64_t lead = std::ranges::max(pieces, {}, &Piece::lead).lead;
   Stmts code;
-  for (auto piece = pieces.rbegin(); piece != pieces.rend(); ++piece) code.push_back(piece->code);
+  for (auto piece = pieces.rbegin(); piece != pieces.rend(); ++piece)
+    code.push_back(piece->lead < lead ? started_in_time(*piece, loop.var) : piece->code);
   For result = {loop.var,     extent,       block(code),
                 planned.kind, planned.axis, pieces.size() > 1 ? planned.buffers : 1};
   if (loop.var->range.low == 0) return make(result);
 
-  const int64_t lead = std::ranges::max(pieces, {}, &Piece::lead).lead;
   if (lead > limits::slide_warmup) {
     throw Refusal(
         fmt::format("a sliding window may take at most {} trips to fill, not {}", limits::slide_warmup, lead),

@@ -123,6 +123,26 @@ TEST(Regression, ABarrierMayStandInALoopWithNoTrips) {
   expect_correct(s, {.runners = testing::compiled_targets()});
 }
 
+TEST(Regression, NoIndexOrExtentComesFromAWindowThatIsStillFilling) {
+  const Tensor A = placeholder({14}, i32, "A"), table = placeholder({8}, i32, "table");
+  for (const bool is_extent : {false, true}) {
+    const auto look_up = [&](Expr i) {
+      const Expr place = (A(i) + A(i + 2)) % 8;
+      const ReduceAxis k = reduce_axis(place);
+      return is_extent ? sum(table(k), k) : table(place);
+    };
+    const Tensor found = compute({12}, look_up, "found");
+    const Tensor B = compute({11}, [&](Expr i) { return found(i) - found(i + 1); }, "B");
+    for (const bool slide : {false, true}) {
+      Schedule s({A, table, B});
+      const Loop i = s.loops(B)[0];
+      s.compute_at(found, i, {.scope = local, .slide = slide});
+      s.cache_local(A, i, {.slide = true});
+      expect_correct(s, {.runners = interpreters()});
+    }
+  }
+}
+
 size_t loops_over(const std::string& axis, const Schedule& s) {
   const std::string text = s.str();
   size_t count = 0;
