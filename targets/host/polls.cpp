@@ -31,6 +31,34 @@ int64_t most_trips(const ir::Stmt& s) {
   return std::min(trips, long_trips);
 }
 
+/// Calls the driver's Poll, if it has set one. It saves every register, or the loops around a call would keep
+/// their sums in memory.
+llvm::Function* poll_function(llvm::Module& module) {
+  constexpr const char* name = "lanewise.call_poll";
+  if (llvm::Function* existing = module.getFunction(name)) return existing;
+  llvm::LLVMContext& context = module.getContext();
+  codegen::Builder b(context);
+  auto* type = llvm::FunctionType::get(b.getVoidTy(), {b.getPtrTy()}, false);
+  auto* function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, module);
+  function->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  function->setCallingConv(llvm::CallingConv::PreserveAll);
+  function->setDoesNotThrow();
+  llvm::GlobalVariable* variable = module.getOrInsertGlobal(poll_name, b.getPtrTy());
+  variable->setInitializer(llvm::Constant::getNullValue(b.getPtrTy()));
+
+  b.SetInsertPoint(llvm::BasicBlock::Create(context, "", function));
+  auto* call = llvm::BasicBlock::Create(context, "call", function);
+  auto* done = llvm::BasicBlock::Create(context, "done", function);
+  llvm::Value* poll = b.CreateLoad(b.getPtrTy(), variable);
+  b.CreateCondBr(b.CreateIsNull(poll), done, call);
+  b.SetInsertPoint(call);
+  b.CreateCall(type, poll, {function->getArg(0)});
+  b.CreateBr(done);
+  b.SetInsertPoint(done);
+  b.CreateRetVoid();
+  return function;
+}
+
 }  // namespace
 
 Polls::Polls(codegen::Builder& builder, llvm::Value* thread)
@@ -47,22 +75,14 @@ void Polls::end_trip(const ir::For& loop) {
 
   llvm::Function* kernel = builder_.GetInsertBlock()->getParent();
   llvm::LLVMContext& context = kernel->getContext();
-  auto* due = llvm::BasicBlock::Create(context, "poll_due", kernel);
-  auto* call = llvm::BasicBlock::Create(context, "poll", kernel);
+  auto* due = llvm::BasicBlock::Create(context, "poll", kernel);
   auto* after = llvm::BasicBlock::Create(context, "polled", kernel);
   builder_.CreateCondBr(builder_.CreateIsNeg(left), due, after,
                         llvm::MDBuilder(context).createUnlikelyBranchWeights());
-
   builder_.SetInsertPoint(due);
   builder_.CreateStore(builder_.getInt64(trips_between_polls), trips_left_);
-  llvm::GlobalVariable* variable = kernel->getParent()->getOrInsertGlobal(poll_name, builder_.getPtrTy());
-  variable->setInitializer(llvm::Constant::getNullValue(builder_.getPtrTy()));
-  llvm::Value* poll = builder_.CreateLoad(builder_.getPtrTy(), variable);
-  builder_.CreateCondBr(builder_.CreateIsNull(poll), after, call);
-
-  builder_.SetInsertPoint(call);
-  builder_.CreateCall(llvm::FunctionType::get(builder_.getVoidTy(), {builder_.getPtrTy()}, false), poll,
-                      {thread_});
+  llvm::Function* poll = poll_function(*kernel->getParent());
+  builder_.CreateCall(poll, {thread_})->setCallingConv(poll->getCallingConv());
   builder_.CreateBr(after);
   builder_.SetInsertPoint(after);
 }
