@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "ir/printer.h"
+#include "ir/support/large_stack.h"
 #include "ir/visit.h"
 
 namespace lanewise::ir {
@@ -191,15 +192,19 @@ std::string ExprPrinter::range_text(const Expr& var, const Expr& extent, std::st
 
 std::string to_string(const Expr& e) {
   ExprPrinter printer;
-  printer.name_shared_parts({&e, 1});
-  const std::string value = printer.text(e);
+  const std::string value = with_large_stack([&] {
+    printer.name_shared_parts({&e, 1});
+    return printer.text(e);
+  });
   return printer.take() + value;
 }
 
 std::string to_string(std::span<const Expr> list) {
   ExprPrinter printer;
-  printer.name_shared_parts(list);
-  const std::string values = printer.joined(list);
+  const std::string values = with_large_stack([&] {
+    printer.name_shared_parts(list);
+    return printer.joined(list);
+  });
   return fmt::format("{}[{}]", printer.take(), values);
 }
 

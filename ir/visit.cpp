@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/support/error.h"
+#include "ir/support/large_stack.h"
 
 namespace lanewise::ir {
 namespace {
@@ -24,10 +25,15 @@ class Seen {
 };
 
 template <class Enter>
-void walk(const Expr& e, Seen& seen, const Enter& enter, const Visit& visit) {
+void descend(const Expr& e, Seen& seen, const Enter& enter, const Visit& visit) {
   if (!enter(e) || !seen.add(e)) return;
-  for (const Expr& arg : e->args) walk(arg, seen, enter, visit);
+  for (const Expr& arg : e->args) descend(arg, seen, enter, visit);
   visit(e);
+}
+
+template <class Enter>
+void walk(const Expr& e, Seen& seen, const Enter& enter, const Visit& visit) {
+  with_large_stack([&] { descend(e, seen, enter, visit); });
 }
 
 template <class Enter>
@@ -253,12 +259,14 @@ Stmt Rewriter::operator()(const Stmt& s) {
   return map_all_operands(s, [this](const Expr& e) { return (*this)(e); });
 }
 
-Expr substitute(const Expr& e, const Substitution& replacements) { return Substituter(replacements)(e); }
+Expr substitute(const Expr& e, const Substitution& replacements) {
+  return with_large_stack([&] { return Substituter(replacements)(e); });
+}
 
 Exprs substitute(std::span<const Expr> list, const Substitution& replacements) {
   Substituter replace(replacements);
   Exprs result;
-  for (const Expr& e : list) result.push_back(replace(e));
+  for (const Expr& e : list) result.push_back(with_large_stack([&] { return replace(e); }));
   return result;
 }
 

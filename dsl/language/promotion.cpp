@@ -8,6 +8,7 @@
 #include "dsl/language/value_ranges.h"
 #include "ir/printer.h"
 #include "ir/support/error.h"
+#include "ir/support/large_stack.h"
 #include "ir/support/limits.h"
 #include "ir/visit.h"
 
@@ -97,18 +98,20 @@ bool could_wrap(const ir::Expr& a, const ir::Expr& b) {
 
 }  // namespace
 
-bool literal_fits(const Expr& literal, DType type) { return fits(literal.node(), type); }
+bool literal_fits(const Expr& literal, DType type) {
+  return ir::with_large_stack([&] { return fits(literal.node(), type); });
+}
 
 ir::Expr coerce(const Expr& x, DType type) {
   if (type == f64 && x.wide().defined()) return widened(x, type);
-  if (!x.is_literal()) return ir::cast(type, x.node());
+  if (!x.is_literal()) return ir::with_large_stack([&] { return ir::cast(type, x.node()); });
   if (!literal_fits(x, type)) {
     throw DefinitionError(
         fmt::format("the literal {} does not fit {}, the type of the other operand; cast that to a "
                     "wider type",
                     x.str(), name_of(type)));
   }
-  return converted(x.node(), type);
+  return ir::with_large_stack([&] { return converted(x.node(), type); });
 }
 
 ir::Expr as_data(const Expr& x) { return coerce(x, x.dtype()); }

@@ -11,6 +11,7 @@
 #include "ir/bounds.h"
 #include "ir/printer.h"
 #include "ir/support/error.h"
+#include "ir/support/large_stack.h"
 #include "ir/visit.h"
 
 namespace lanewise {
@@ -65,8 +66,10 @@ Tensor finish_definition(const ir::Exprs& shape, const std::string& name, ir::De
         fmt::format("{} uses {}, which is neither one of its indices nor inside a reduction over it", name,
                     var->var->name));
   }
-  dsl::check_reads(name, definition);
-  dsl::require_exact_indices(name, definition);
+  ir::with_large_stack([&] {
+    dsl::check_reads(name, definition);
+    dsl::require_exact_indices(name, definition);
+  });
   const DType dtype = definition.value->dtype();
   return Tensor(ir::make_buffer({.name = name,
                                  .dtype = dtype,

@@ -4,6 +4,7 @@
 
 #include "ir/bounds.h"
 #include "ir/reducer_structure.h"
+#include "ir/support/large_stack.h"
 
 namespace lanewise::dsl {
 namespace {
@@ -82,7 +83,7 @@ Interval range_of_sum(Interval terms, const ir::Exprs& axes) {
 Interval ValueRanges::operator()(const Expr& e) {
   if (ir::is_index(e)) return e->range;
   if (const auto found = known_.find(e); found != known_.end()) return found->second;
-  const Interval range = before_wrapping(e);
+  const Interval range = ir::with_large_stack([&] { return before_wrapping(e); });
   return known_[e] = fits_in(range, e->dtype()) ? range : values_of(e->dtype());
 }
 

@@ -5,6 +5,7 @@
 #include "codegen/lower/lower.h"
 #include "codegen/report/report.h"
 #include "ir/printer.h"
+#include "ir/support/large_stack.h"
 #include "targets/build/cache.h"
 #include "targets/build/cache_key.h"
 #include "targets/build/completion.h"
@@ -105,7 +106,9 @@ Kernel targets::make_kernel(const Schedule& complete, const Target& target) {
 
 Kernel build(const Schedule& schedule, std::string_view target, const BuildOptions& options) {
   const targets::Target found = targets::find_target(target);
-  return targets::make_kernel(targets::Completion(schedule, found.machine, options.precision), found);
+  return ir::with_large_stack([&] {
+    return targets::make_kernel(targets::Completion(schedule, found.machine, options.precision), found);
+  });
 }
 
 Kernel build(const Arguments& arguments, std::string_view target, const BuildOptions& options) {
@@ -119,7 +122,9 @@ Schedule auto_schedule(const Arguments& arguments, std::string_view target, cons
 
 Schedule auto_schedule(const Arguments& arguments, std::string_view target, Knobs& knobs,
                        const BuildOptions& options) {
-  return targets::apply_recipes_that_fit(Schedule(arguments), machine_of(target), knobs, options.precision);
+  return ir::with_large_stack([&] {
+    return targets::apply_recipes_that_fit(Schedule(arguments), machine_of(target), knobs, options.precision);
+  });
 }
 
 }  // namespace lanewise

@@ -4,6 +4,7 @@
 
 #include "codegen/lower/lower.h"
 #include "ir/interpreter/interpreter.h"
+#include "ir/support/large_stack.h"
 #include "ir/visit.h"
 #include "targets/build/build.h"
 #include "targets/build/check_call.h"
@@ -26,9 +27,7 @@ ir::Program variant_for(targets::Completion& completion, const targets::CheckedC
   ir::internal_error("no variant accepts a valid call");
 }
 
-}  // namespace
-
-void simulate(const Schedule& schedule, CallArguments arguments, const SimulateOptions& options) {
+void check_and_interpret(const Schedule& schedule, CallArguments arguments, const SimulateOptions& options) {
   const Machine machine = machine_of(options.target);
   targets::Completion completion(schedule, machine);
   const targets::CheckedCall call = targets::check_call(completion.plan().signature, arguments);
@@ -42,6 +41,12 @@ void simulate(const Schedule& schedule, CallArguments arguments, const SimulateO
     }
   }
   ir::interpret(variant_for(completion, call), invocation);
+}
+
+}  // namespace
+
+void simulate(const Schedule& schedule, CallArguments arguments, const SimulateOptions& options) {
+  ir::with_large_stack([&] { check_and_interpret(schedule, arguments, options); });
 }
 
 }  // namespace lanewise

@@ -11,6 +11,7 @@
 #include "ir/support/critical_section.h"
 #include "ir/support/error.h"
 #include "ir/support/files.h"
+#include "ir/support/large_stack.h"
 #include "targets/tune/earlier_fingerprints.h"
 #include "targets/tune/fingerprint.h"
 

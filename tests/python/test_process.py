@@ -202,7 +202,7 @@ def test_the_deepest_expressions_fit_a_small_stack(kilobytes):
                 lambda i: deep(X[i]),
                 lambda i: lw.sum(deep(X[i] * k), k),
                 lambda i: X[i] * nested(i * 0.5, lambda v: abs(v) + 1, 980),
-                lambda i: X[nested(i, lambda v: (v * v + 1) % 8, 600)],
+                lambda i: X[nested(lw.cast(X[i], lw.i32), lambda v: v * v ^ 2, 900) & 7],
             ):
                 Y = lw.compute((8,), element, "Y")
                 s = lw.Schedule([X, Y])
