@@ -96,8 +96,10 @@ class KernelEmitter {
       counter->addIncoming(zero, before);
 
       const int barriers_before = barriers_;
-      expressions_.in_loop(loop.var, counter, [&] { emit(loop.body); });
-      target_.end_trip(loop);
+      expressions_.in_loop(loop.var, counter, [&] {
+        target_.begin_trip(loop);
+        emit(loop.body);
+      });
 
       Value* next = builder_.CreateAdd(counter, llvm::ConstantInt::get(extent->getType(), 1), "", true, true);
       counter->addIncoming(next, builder_.GetInsertBlock());

@@ -81,8 +81,8 @@ class LlvmTarget {
   virtual llvm::Value* from_half(llvm::Value* bits);
   virtual llvm::Value* to_storage_float(DType type, llvm::Value* value);
   virtual void schedule_fence() {}
-  /// Follows the body of each loop.
-  virtual void end_trip(const ir::For& /*loop*/) {}
+  /// Comes before the body of each loop.
+  virtual void begin_trip(const ir::For& /*loop*/) {}
 
   /// Starts a copy that gives zeros where `valid` is false.
   virtual void async_copy(llvm::Value* /*to*/, llvm::Value* /*from*/, int /*bytes*/, llvm::Value* /*valid*/) {

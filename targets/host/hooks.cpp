@@ -58,7 +58,7 @@ class Hooks final : public codegen::LlvmTarget {
 
   void barrier() override { call_driver(offsetof(Thread, barrier), builder().getVoidTy(), {thread_}); }
 
-  void end_trip(const ir::For& loop) override { polls_->end_trip(loop); }
+  void begin_trip(const ir::For& loop) override { polls_->begin_trip(loop); }
 
   Value* shuffle(const codegen::LaneExchange& exchange) override {
     return call_driver(offsetof(Thread, shuffle), builder().getInt32Ty(),

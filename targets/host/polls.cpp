@@ -66,7 +66,7 @@ Polls::Polls(codegen::Builder& builder, llvm::Value* thread)
   builder_.CreateStore(builder_.getInt64(trips_between_polls), trips_left_);
 }
 
-void Polls::end_trip(const ir::For& loop) {
+void Polls::begin_trip(const ir::For& loop) {
   if (most_trips(loop) < long_trips) return;
   const int64_t inner = most_trips(loop.body);  // which count for themselves, if they are long
   llvm::Value* left = builder_.CreateSub(builder_.CreateLoad(builder_.getInt64Ty(), trips_left_),

@@ -11,7 +11,7 @@ class Polls {
   /// The builder is at the start of the kernel.
   Polls(codegen::Builder& builder, llvm::Value* thread);
 
-  void end_trip(const ir::For& loop);
+  void begin_trip(const ir::For& loop);
   /// Once the kernel is complete, moves the count into a register.
   void finish();
 

@@ -152,8 +152,8 @@ void append_record(const fs::path& path, const Record& record) {
 
 std::vector<Record> find_records(const fs::path& path, const Schedule& schedule, const Target& target,
                                  const std::vector<int64_t>& sizes) {
-  std::vector<std::string> computes = earlier_fingerprints(schedule);
-  computes.push_back(fingerprint(schedule));
+  std::vector<std::string> computes = ir::with_large_stack([&] { return earlier_fingerprints(schedule); });
+  computes.push_back(ir::with_large_stack([&] { return fingerprint(schedule); }));
   const std::string device = device_name(target);
   std::map<std::string, Record> by_run;
   for_each_record(path, [&](Record record) {
