@@ -12,6 +12,7 @@
 #include "ir/printer.h"
 #include "ir/reducer.h"
 #include "ir/support/error.h"
+#include "ir/support/large_stack.h"
 #include "ir/support/limits.h"
 #include "ir/visit.h"
 
@@ -67,7 +68,8 @@ class WrappingProducts {
     if (e->op == Op::Mul && is_narrow_integer(e->dtype()) && ranges_.can_wrap(e)) return e;
     if (!passes_values_on(e)) return {};
     for (const ir::Expr& operand : e->args) {
-      if (ir::Expr product = find_in(operand); product.defined()) return product;
+      if (ir::Expr product = ir::with_large_stack([&] { return find_in(operand); }); product.defined())
+        return product;
     }
     return {};
   }
