@@ -47,6 +47,9 @@ struct CostTable {
     int64_t most_window_bytes = 144 * 4;  // of one thread's registers
   } stencil;
 
+  /// If not 0, the main loop over a ring of two buffers takes so many trips at a time, and leaves its last
+  /// ones to a loop of their own.
+  int steady_ring_trips = 0;
   /// Any bank conflict is worth avoiding, even by narrower accesses. Otherwise a rare one may buy wider
   /// loads.
   bool shuns_bank_conflicts = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <memory_resource>
 #include <utility>
 
@@ -55,31 +56,67 @@ Exprs collect_loads(const Root& root) {
   return loads;
 }
 
-/// Calls `handle` on each expression field that `statement` evaluates.
+template <class Statement, class... Kinds>
+constexpr bool is_one_of = (std::is_same_v<std::remove_const_t<Statement>, Kinds> || ...);
+
+/// Calls `handle` on each expression that `statement` evaluates. Every kind and every field is named here, so
+/// that a new one does not compile until it is handled.
 template <class Statement, class Handle>
 void for_each_operand(Statement& statement, const Handle& handle) {
-  using Kind = std::remove_const_t<Statement>;
-  const auto each = [&](auto& list) { std::ranges::for_each(list, handle); };
-  if constexpr (std::is_same_v<Kind, For>) handle(statement.extent);
-  if constexpr (std::is_same_v<Kind, If>) handle(statement.condition);
-  if constexpr (requires { statement.indices; }) each(statement.indices);
-  if constexpr (requires { statement.value; }) handle(statement.value);
-  if constexpr (std::is_same_v<Kind, AsyncCopy>) handle(statement.source);
-  if constexpr (requires { statement.predicate; }) handle(statement.predicate);
-  if constexpr (std::is_same_v<Kind, Shuffle>) handle(statement.operand);
-  if constexpr (std::is_same_v<Kind, Print>) each(statement.values);
-  if constexpr (std::is_same_v<Kind, Copy>) for_each_operand(statement.element, handle);
-  if constexpr (requires { statement.registers; }) each(statement.registers);
-  if constexpr (std::is_same_v<Kind, Mma>) handle(statement.accumulator);
-  if constexpr (std::is_same_v<Kind, MatrixMultiply>) each(statement.accumulator);
-  if constexpr (requires { statement.a; }) each(statement.a), each(statement.b);
-  if constexpr (std::is_same_v<Kind, Ldmatrix>) handle(statement.row);
-  if constexpr (std::is_same_v<Kind, Mbarrier>) handle(statement.place);
-  if constexpr (requires { statement.tile; }) handle(statement.tile);
-  if constexpr (std::is_same_v<Kind, TmaCopy>) {
-    handle(statement.tensor);
-    each(statement.origin), each(statement.shape), each(statement.strides);
-    if (!statement.is_store()) handle(statement.mbarrier);
+  const Overloaded handle_field = {
+      [&](std::convertible_to<Expr> auto& e) { handle(e); },
+      [&](std::ranges::range auto& list) { std::ranges::for_each(list, handle); }};
+  const auto each = [&](auto&... fields) { (handle_field(fields), ...); };
+  if constexpr (is_one_of<Statement, For>) {
+    auto& [var, extent, body, kind, axis, buffers] = statement;
+    each(extent);
+  } else if constexpr (is_one_of<Statement, If>) {
+    auto& [condition, then, otherwise] = statement;
+    each(condition);
+  } else if constexpr (is_one_of<Statement, Let>) {
+    auto& [var, value] = statement;
+    each(value);
+  } else if constexpr (is_one_of<Statement, Store, AsyncCopy>) {
+    auto& [buffer, indices, value, predicate] = statement;
+    each(indices, value, predicate);
+  } else if constexpr (is_one_of<Statement, Shuffle>) {
+    auto& [var, value, mode, operand] = statement;
+    each(value, operand);
+  } else if constexpr (is_one_of<Statement, Print>) {
+    auto& [text, values] = statement;
+    each(values);
+  } else if constexpr (is_one_of<Statement, MatrixMultiply>) {
+    auto& [instruction, accumulator, a, b, a_transposed, b_transposed] = statement;
+    each(accumulator, a, b);
+  } else if constexpr (is_one_of<Statement, WgmmaSync>) {
+    auto& [step, pending, registers] = statement;
+    each(registers);
+  } else if constexpr (is_one_of<Statement, Ldmatrix>) {
+    auto& [registers, row, transposed] = statement;
+    each(registers, row);
+  } else if constexpr (is_one_of<Statement, Mbarrier>) {
+    auto& [action, place, value, whole_cluster] = statement;
+    each(value, place);
+  } else if constexpr (is_one_of<Statement, TmaCopy>) {
+    auto& [tile, tensor, origin, shape, strides, box, mbarrier, issuer] = statement;
+    each(tile, tensor, origin, shape, strides);
+    if (!statement.is_store()) each(mbarrier);
+  } else if constexpr (is_one_of<Statement, TmaStoreWait>) {
+    auto& [tile] = statement;
+    each(tile);
+  } else if constexpr (is_one_of<Statement, Copy>) {
+    auto& [coordinates, element, scope] = statement;
+    for_each_operand(element, handle);
+  } else if constexpr (is_one_of<Statement, Mma>) {
+    auto& [m, n, k, accumulator, a, b, scope] = statement;
+    each(accumulator, a, b);
+  } else if constexpr (is_one_of<Statement, AllReduce>) {
+    auto& [reducer, registers, axes] = statement;
+    each(registers);
+  } else {
+    static_assert(
+        is_one_of<Statement, Block, Produce, Barrier, AsyncCommit, AsyncWait, ScheduleFence, SetMaxRegisters>,
+        "list the operands of this statement");
   }
 }
 

@@ -34,6 +34,25 @@ Stmt map_straight_lines(const Stmt& body, const std::function<Stmts(const Stmts&
   return block(code);
 }
 
+Stmt with_fresh_names(const Stmt& s) {
+  Substitution fresh;
+  const Stmt defined = rewrite_stmts(s, [&](const Stmt& inner) {
+    const auto rename = [&](auto definition) {
+      const Expr old = definition.var;
+      definition.var =
+          fresh
+              .try_emplace(old, is_index(old) ? index_variable(old->var->name, old->range, old->var->extent)
+                                              : variable(old->var->name, old->type))
+              .first->second;
+      return make(std::move(definition));
+    };
+    return match(
+        inner, [&](const Let& let) { return rename(let); },
+        [&](const Shuffle& shuffle) { return rename(shuffle); }, [&](const auto&) { return inner; });
+  });
+  return fresh.empty() ? s : substitute(defined, fresh);
+}
+
 Expr name_value(std::string name, const Expr& value, Stmts& code) {
   Expr var = variable(std::move(name), value->type);
   code.push_back(make(Let{var, value}));

@@ -5,8 +5,7 @@
 #include <algorithm>
 
 #include "codegen/analysis/vector_access.h"
-#include "codegen/lower/machine_limits.h"
-#include "codegen/lower/passes.h"
+#include "codegen/lower/pass_monitor.h"
 #include "ir/bounds.h"
 #include "ir/support/error.h"
 #include "ir/verifier.h"
@@ -49,10 +48,14 @@ class Lowering {
   Lowering(const Plan& plan, const Machine& machine, const Assumptions& assumptions)
       : machine_(machine),
         sizes_(size_facts(plan, assumptions)),
-        plan_(repack_operands(protect_in_place_inputs(specialise_sizes(plan, sizes_)), machine, assumptions)),
+        plan_(plan),
         program_{plan.signature, assumptions, sizes_.condition} {}
 
   Program run() {
+    for (const PlanPass& pass : plan_passes()) {
+      plan_ = pass.run(std::move(plan_), machine_, program_.assumptions, sizes_);
+      monitor_.after(pass.name, plan_);
+    }
     for (size_t n = 0; n < plan_.bindings.size(); ++n) bind_argument(n);
     for (const auto& [stage, nest] : needed_nests(PlanIndex(plan_), machine_)) {
       for (const Result& result : stage->results) allocate(result.buffer);
@@ -64,43 +67,23 @@ class Lowering {
   }
 
  private:
-  Launch lower(const Stage& stage, Nest nest) {
-    check_block(nest, machine_);
-    Launch launch = {.name = identifier(stage.name, program_.launches.size())};
-    launch.recomputations = count_recomputation(nest);
-    nest.body = expand_matrix_statements(nest, machine_);
-    nest.body = gather_in_parts(nest.body, machine_);
-    make_persistent(nest, machine_, stage.launch_per_step);
-    std::vector<Buffer> rings;
-    const auto producer = stage.launch_per_step ? std::nullopt : use_tma(nest, storage_, machine_, rings);
-    launch.body = flatten_globals(nest.body, storage_);
-    if (stage.launch_per_step) leave_steps_to_host(launch);
-    require(map_to_grid(launch, nest, machine_, program_.assumptions.narrow_index));
-    expand_tile_statements(launch);
-    launch.body = prepare_register_loops(launch.body);
-    launch.body = free_accumulators(launch.body, machine_);
-    const Stmt rolled = launch.body = pipeline(launch.body, machine_, rings);
-    launch.body = unroll(launch.body, machine_);
-    launch.body = forward_stores(launch.body, nest, rings);
-    launch.body = expand_all_reduce(launch, machine_);
-    const StorageMap tiles = choose_layouts(launch, machine_);
-    std::ranges::copy(explain_narrowing(rolled, tiles), std::back_inserter(launch.narrowings));
-    launch.body = flatten_tiles(launch.body, tiles);
-    for (Buffer& ring : rings) ring = tiles.contains(ring) ? tiles.at(ring).flat : nullptr;
-    check_shared_memory(launch, tiles, rings, machine_);
-    launch.body = combine_accesses(launch.body);
-    launch.body = share_divisors(launch.body);
-    launch.body = insert_barriers(launch.body, rings);
-    if (producer) add_producer(launch, *producer);
-    check_types(launch, machine_);
-    choose_index_width(launch);
-    connect_to_host(launch);
-    return launch;
+  Launch lower(const Stage& stage, const Nest& nest) {
+    LaunchLowering lowering = {
+        machine_, program_.assumptions,
+        stage,    storage_,
+        nest,     {.name = identifier(stage.name, program_.launches.size()), .body = nest.body}};
+    monitor_.after("build_nest", lowering);
+    for (const LaunchPass& pass : launch_passes()) {
+      pass.run(lowering);
+      monitor_.after(pass.name, lowering);
+    }
+    for (const Expr& condition : lowering.conditions)
+      program_.condition = program_.condition && on_host(condition);
+    connect_to_host(lowering.launch);
+    return std::move(lowering.launch);
   }
 
   [[nodiscard]] Expr on_host(const Expr& e) const { return substitute(e, sizes_.original); }
-
-  void require(const Expr& condition) { program_.condition = program_.condition && on_host(condition); }
 
   Buffer add_storage(const Buffer& tensor, Layout layout, BufferNode flat) {
     flat.name = tensor->name;
@@ -134,22 +117,6 @@ class Lowering {
     if (!storage_.contains(tensor)) program_.workspace.push_back(add_storage(tensor, tensor->layout, {}));
   }
 
-  static void leave_steps_to_host(Launch& launch) {
-    const auto* loop = as<For>(launch.body);
-    if (loop == nullptr) return;  // nothing is left of it
-    launch.step = loop->var;
-    launch.steps = loop->extent;
-    launch.body = Stmt(loop->body);
-  }
-
-  void choose_index_width(Launch& launch) {
-    const std::optional<Expr> magnitude = index_magnitude(launch.body);
-    const Expr fits = magnitude ? le(*magnitude, highest(i32).integer) : boolean(false);
-    const bool is_narrow = is_true(fits) || (program_.assumptions.narrow_index && !is_false(fits));
-    launch.index_bits = is_narrow ? 32 : 64;
-    if (is_narrow) require(fits);
-  }
-
   void connect_to_host(Launch& launch) const {
     launch.buffers = buffers_in(launch, Space::global);
     for_each_node(launch.body, [&](const Expr& e) {
@@ -168,6 +135,7 @@ class Lowering {
   Plan plan_;
   Program program_;
   StorageMap storage_;
+  PassMonitor monitor_;
 };
 
 }  // namespace

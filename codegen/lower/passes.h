@@ -6,11 +6,11 @@
 #include "ir/nest/nest.h"
 #include "ir/program.h"
 
-// The passes of lower(), in the order in which it runs them. Each is in the file of its name, or shares one
-// with its companion.
+// The passes, in the order in which pass_table.cpp runs them. Each is in the file of its name, or shares one
+// with its companion. An example shows the code before a pass, then `=>`, then the code after it.
 namespace lanewise::codegen {
 
-// On the whole plan.
+// On the whole plan, in plan/.
 
 /// How a variant sees the run-time sizes: each is a multiple of a variable about which more is known.
 struct SizeFacts {
@@ -19,13 +19,16 @@ struct SizeFacts {
   ir::Expr condition;            // under which this is true
 };
 SizeFacts size_facts(const ir::Plan& plan, const ir::Assumptions& assumptions);
+///     A: f32[m, n]  =>  A: f32[m, 4 * n4]
 ir::Plan specialise_sizes(ir::Plan plan, const SizeFacts& facts);
 
 /// Copies an input aside first, where its in-place output would overwrite elements that are still needed.
+///     B[i, j] = A[j, i]  =>  A_saved[i, j] = A[i, j]; B[i, j] = A_saved[j, i]
 ir::Plan protect_in_place_inputs(ir::Plan plan);
 
 /// Gives tensorized stages the operands that their instructions take, made by launches before them: f32 split
-/// into bf16, and rows aligned for TMA where that pays.
+/// into bf16 or rounded to tf32, and rows aligned for TMA where that pays.
+///     C += A[i, k] * B[k, j]  =>  A_aligned[i, k] = A[i, k]; C += A_aligned[i, k] * B[k, j]
 ir::Plan repack_operands(ir::Plan plan, const Machine& machine, const ir::Assumptions& assumptions);
 
 // On one launch.
@@ -37,78 +40,106 @@ struct Storage {
 };
 using StorageMap = std::unordered_map<ir::Buffer, Storage>;
 
-/// The attached stages that may evaluate more elements than their tensors have.
+/// Changes nothing. Lists the attached stages that may evaluate more elements than their tensors have.
 std::vector<ir::Recomputation> count_recomputation(const ir::Nest& nest);
 
 /// Turns each Mma into the machine's instructions, and spreads its accumulator over their fragments.
+///     for m, n, k in tensorized_wave(16, 8, 16): C[m, n] += A[m, k] * B[n, k]
+///     =>  a = ldmatrix(A[..]); b = ldmatrix(B[..]); C[0:4] += mma.sync(a, b)
 ir::Stmt expand_matrix_statements(const ir::Nest& nest, const Machine& machine);
 
-/// Where shared memory is short, sends the gathered results of matrix instructions through a narrower tile,
-/// some columns at a time.
-ir::Stmt gather_in_parts(const ir::Stmt& body, const Machine& machine);
+/// Where shared memory is short, sends the results of matrix instructions out through a narrower tile.
+///     tile[:, 0:256] = sums; C[..] = tile  =>  for each half: subtile[:, 0:128] = sums; C[..] = subtile
+ir::Stmt subtile_epilogue(const ir::Stmt& body, const Machine& machine);
 
 /// If a loop is persistent, has as many blocks as run at once walk the grid.
-void make_persistent(ir::Nest& nest, const Machine& machine, bool launch_per_step);
+///     for tile in block_x(1000): f(tile)  =>  for trip in range(..): f(block + 132 * trip)
+ir::Stmt make_persistent(const ir::Stmt& body, ir::Nest& nest, const Machine& machine, bool launch_per_step);
 
-/// A warpgroup that only fills rings. The passes between these two see the block without it.
+/// The warpgroup that warp specialisation adds to a block. It only starts TMA's copies.
 struct ProducerWarpgroup {
   ir::Expr id;  // the block's z, once it is there
   int cluster = 1;
 };
-/// Has TMA carry a pipeline of warpgroup instructions, if it can. Adds its rings to `rings`.
+/// Has TMA carry a pipeline of wgmma, if it can. Adds its rings to `rings`.
 std::optional<ProducerWarpgroup> use_tma(ir::Nest& nest, const StorageMap& storage, const Machine& machine,
                                          std::vector<ir::Buffer>& rings);
-void add_producer(ir::Launch& launch, const ProducerWarpgroup& producer);
 
 /// Turns indices of tensors into offsets, and predicates each read that may fall outside its tensor.
+///     A[i, k]  =>  A[100 * i + k] if k < 100
 ir::Stmt flatten_globals(const ir::Stmt& body, const StorageMap& storage);
 
 /// Replaces bound loops by ids, and fits the grid to the machine. Returns a condition on the sizes.
+///     for i in thread_x(64): f(i)  =>  f(thread_x)
 ir::Expr map_to_grid(ir::Launch& launch, const ir::Nest& nest, const Machine& machine, bool narrow_index);
 
 /// Gives each Copy its thread map and vector width.
-void expand_tile_statements(ir::Launch& launch);
+///     for c in whole_block(1024): tile[c] = A[c]
+///     =>  for lane in vectorized(4): tile[4 * thread_x + lane] = A[4 * thread_x + lane]
+void expand_copies(ir::Launch& launch);
 
 /// Marks the loops that index registers as unrolled, and lifts the masks of reductions out of them.
+///     for j in range(8): if k < n: sum[j] += ..  =>  if k < n: for j in unrolled(8): sum[j] += ..
 ir::Stmt prepare_register_loops(const ir::Stmt& body);
 
-/// Adds zero to each sum on its way to a vector store. NVIDIA's assembler otherwise pins the sums to the
-/// store's aligned registers, in the same banks as the vectors that they are multiplied with.
+/// Adds zero to each sum on its way to a vector store. ptxas otherwise pins the sums to the store's aligned
+/// registers, in the same banks as the vectors that they are multiplied with.
+///     C[j] = sum[j]  =>  C[j] = sum[j] + 0
 ir::Stmt free_accumulators(const ir::Stmt& body, const Machine& machine);
 
 /// Loads the tiles of pipelined loops ahead. Adds their shared rings, whose barriers it places, to `rings`.
+///     for k: fill(tile, k); use(tile)
+///     =>  fill(ring[0], 0); for k: fill(ring[(k + 1) % 2], k + 1); use(ring[k % 2]); barrier()
 ir::Stmt pipeline(const ir::Stmt& body, const Machine& machine, std::vector<ir::Buffer>& rings);
 
 /// Expands unrolled loops, and turns vectorized ones into vector arithmetic between scalar accesses.
+///     for j in vectorized(2): B[j] = 2 * A[j]  =>  v = 2 * (A[0], A[1]); B[0] = v[0]; B[1] = v[1]
 ir::Stmt unroll(const ir::Stmt& body, const Machine& machine);
 
 /// Where a recurrence reads what it has just stored, takes the value from a register. Its stores can then
 /// join.
+///     x[0] = f(); x[1] = g(x[0])  =>  v = f(); x[0] = v; x[1] = g(v)
 ir::Stmt forward_stores(const ir::Stmt& body, const ir::Nest& nest, const std::vector<ir::Buffer>& rings);
 
 /// Turns each AllReduce into shuffles and exchanges through shared memory.
+///     sum(s) across thread_x  =>  s += shuffle_xor(s, 16); s += shuffle_xor(s, 8); ..
 ir::Stmt expand_all_reduce(const ir::Launch& launch, const Machine& machine);
 
-/// Picks a layout for each shared tile by the bank model, and one for each register tile.
+/// Changes nothing. Picks a layout for each shared tile by the bank model, and one for each register tile.
 StorageMap choose_layouts(const ir::Launch& launch, const Machine& machine);
 
-/// Says why the accesses of vectorized loops come out narrower than the loops. Takes the body before
-/// `unroll`.
+/// Changes nothing. Says why the accesses of vectorized loops come out narrower than the loops. Takes the
+/// body as it was before `unroll`.
 std::vector<ir::Narrowing> explain_narrowing(const ir::Stmt& rolled, const StorageMap& tiles);
 
 /// Turns indices of tiles into offsets.
+///     tile[i, j]  =>  tile[33 * i + j]
 ir::Stmt flatten_tiles(const ir::Stmt& body, const StorageMap& tiles);
 
 /// Joins the neighbouring accesses of straight-line code into aligned vectors.
+///     B[4 * t] = v[0]; ..; B[4 * t + 3] = v[3]  =>  B[4 * t : +4] = v
 ir::Stmt combine_accesses(const ir::Stmt& body);
 
 /// Divides a vector by one value through its reciprocal, with the same result in a third of the instructions.
+///     v / d  =>  r = 1 / d; q = v * r; fma(fma(-q, d, v), r, q), where d is in range
 ir::Stmt share_divisors(const ir::Stmt& body);
 
 /// Separates each write to shared memory from the reads around it. Leaves `rings` alone.
+///     tile[t] = x; y = tile[31 - t]  =>  tile[t] = x; barrier(); y = tile[31 - t]
 ir::Stmt insert_barriers(const ir::Stmt& body, const std::vector<ir::Buffer>& rings);
 
-/// A bound on every index and partial sum in `body`, in terms of sizes; nothing if 32 bits can never do.
+/// Makes the block one warpgroup longer, and keeps that one out of the others' barriers.
+///     barrier()  =>  barrier(threads=256)
+void add_producer(ir::Launch& launch, const ProducerWarpgroup& producer);
+
+/// Changes nothing. A bound on every index and partial sum in `body`, in terms of sizes, or nothing if 32
+/// bits can never do.
 std::optional<ir::Expr> index_magnitude(const ir::Stmt& body);
+
+/// Where the cost table asks for it, gives the last trips of a fenced loop over a ring of two buffers a loop
+/// of their own. The rest then loads ahead without a branch and, two trips at a time, from constant
+/// addresses.
+///     for k in range(64): f(k)  =>  for r in range(31): f(2 * r); f(2 * r + 1); for k in range(2): f(62 + k)
+ir::Stmt unroll_rings(const ir::Stmt& body, const Machine& machine);
 
 }  // namespace lanewise::codegen

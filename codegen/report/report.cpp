@@ -3,10 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
 
-#include "codegen/analysis/occupancy.h"
 #include "codegen/report/findings.h"
+#include "ir/resources.h"
 #include "ir/support/error.h"
 #include "ir/support/limits.h"
 #include "ir/support/wide_block.h"
@@ -42,24 +41,12 @@ HostValues choose_sizes(const ir::Program& program, const std::map<std::string, 
 }
 
 void find_occupancy(LaunchReport& launch, const Machine& machine) {
-  const int64_t waves = waves_in_block(machine, launch.threads);
-  int64_t blocks = std::numeric_limits<int64_t>::max();
-  const auto limit = [&](const char* name, int64_t most) {
-    if (most >= blocks) return;
-    blocks = most;
-    launch.occupancy_limit = name;
-  };
-  limit("waves", blocks_by_waves(machine, launch.threads));
-  if (waves > 1 || machine.lone_waves_count_as_blocks) limit("blocks", machine.blocks_per_processor);
-  if (launch.registers) {
-    const int64_t held = ir::round_up(std::max(*launch.registers, 1), machine.register_granule);
-    limit("registers", blocks_by_registers(machine, launch.threads, held));
-  }
-  if (const int64_t bytes = launch.shared_bytes + machine.shared_reserved_per_block; bytes > 0) {
-    limit("shared memory", machine.shared_per_processor / ir::round_up(bytes, machine.shared_granule));
-  }
+  const auto [blocks, limit] =
+      ir::occupancy_of({launch.threads, launch.registers, launch.shared_bytes}, machine);
   launch.resident_blocks = static_cast<int>(blocks);
-  launch.occupancy = static_cast<double>(blocks * waves) / static_cast<double>(wave_slots(machine));
+  launch.occupancy_limit = limit;
+  launch.occupancy = static_cast<double>(blocks * ir::waves_in_block(machine, launch.threads)) /
+                     static_cast<double>(ir::wave_slots(machine));
 }
 
 /// What one wave can keep in the first-level cache. NVIDIA's is what shared memory leaves of one store.
@@ -71,7 +58,8 @@ int64_t cache_share(const LaunchReport& launch, const Machine& machine) {
       machine.spare_shared_is_cache ? machine.shared_per_processor - blocks * launch.shared_bytes : 0;
   // Waves drift apart, so each can count on the sectors of its last few requests.
   const int64_t last_requests = int64_t{2} * machine.wave_size * machine.sector_bytes;
-  return std::max((least_cache + spare) / (blocks * waves_in_block(machine, launch.threads)), last_requests);
+  return std::max((least_cache + spare) / (blocks * ir::waves_in_block(machine, launch.threads)),
+                  last_requests);
 }
 
 void note_narrowing(SampledAccess& access, const ir::Launch& launch) {

@@ -1,5 +1,5 @@
 // Products that matrix instructions can do: tiles of both operands go through a ring in shared memory, and
-// each wave or warpgroup keeps a box of sums.
+// each wave or warpgroup keeps a tile of sums.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -7,14 +7,13 @@
 #include "dsl/recipes/recipe.h"
 #include "ir/nest/choose_instruction.h"
 #include "ir/nest/contraction.h"
-#include "ir/nest/nest.h"
 #include "ir/support/error.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
 namespace {
 
-/// `down` x `across` waves or warpgroups, each with a box of `rows` x `columns`.
+/// `down` x `across` waves or warpgroups, each with a tile of `rows` x `columns`.
 struct MatrixTiling {
   int64_t down, across, rows, columns;
   int64_t split_k = 1;  // shares of the reduction, each with blocks of its own
@@ -93,11 +92,11 @@ class MatrixProduct {
     const bool may_factor =
         recipe_.may_factor && root_.spatial.size() < ir::limits::rank && root_.is_constant(root_.reduced);
     // A split product holds more of everything in registers.
-    const int64_t largest_split_box = in_warpgroups_ ? 64 * 128 : costs_.most_split_sums;
+    const int64_t most_split_sums = in_warpgroups_ ? 64 * 128 : costs_.most_split_sums;
     std::vector<MatrixTiling> tilings;
     for (MatrixTiling tiling :
          in_warpgroups_ ? std::span<const MatrixTiling>(warpgroup_tilings) : wave_tilings) {
-      if (splits_ && tiling.rows * tiling.columns > largest_split_box) continue;
+      if (splits_ && tiling.rows * tiling.columns > most_split_sums) continue;
       for (; tiling.split_k == 1 ||
              (may_factor && tiling.split_k <= 64 && root_.extent(depth_) / tiling.split_k >= 256);
            tiling.split_k *= 2) {
@@ -123,15 +122,15 @@ class MatrixProduct {
   }
 
   /// Results leave through shared memory where a thread's own would fill less than a sector.
-  [[nodiscard]] int64_t gathered_bytes(const MatrixTiling& tiling) const {
+  [[nodiscard]] int64_t epilogue_bytes(const MatrixTiling& tiling) const {
     const ir::Result& result = root_.stage.results[0];
     const bool is_narrow =
         size_of(result.buffer->dtype) < 4 || aligned_lanes(result.buffer->shape.back(), 2) < 2;
-    const bool may_gather =
+    const bool may_stage =
         root_.stage.results.size() == 1 && result.indices.back() == root_.stage.axes[column_].var;
     const int64_t bytes = tiling.height() * tiling.width() * size_of(result.buffer->dtype);
-    if (!in_warpgroups_ || !may_gather) return 0;
-    // Lowering sends a larger tile out in parts.
+    if (!in_warpgroups_ || !may_stage) return 0;
+    // Lowering sends a larger tile out in subtiles.
     return recipe_.choose("gather", {is_narrow ? 1 : 0, is_narrow ? 0 : 1}) *
            std::min<int64_t>(bytes, 32 << 10);
   }
@@ -158,8 +157,8 @@ class MatrixProduct {
       s.cache_shared(operand, loop, {.order = tile_order(operand)});
 
     const int64_t ring = recipe_.tile_bytes(shared) * (splits_ ? 3 : 2) / 2,
-                  gathered = gathered_bytes(tiling);
-    const int64_t fit = in_warpgroups_ ? (machine_.max_shared_bytes - gathered - 2048) / ring
+                  epilogue = epilogue_bytes(tiling);
+    const int64_t fit = in_warpgroups_ ? (machine_.max_shared_bytes - epilogue - 2048) / ring
                                        : machine_.max_shared_bytes / (ring * 9 / 8);
     require_room(ring, fit * ring);
     const int64_t trips = root_.points(root_.reduced) / depth;
@@ -172,7 +171,7 @@ class MatrixProduct {
     if (!in_warpgroups_) return;
 
     check_windows();
-    if (gathered > 0) s.cache_write(root_.tensor, tile, {shared});
+    if (epilogue > 0) s.cache_write(root_.tensor, tile, {shared});
     const int64_t row_tiles = ir::ceil_div(root_.extent(row_), tiling.height());
     const bool pairs = tiling.down > 1 && row_tiles % 2 == 0 && row_tiles >= 8;
     s.persistent(tile, {static_cast<int>(recipe_.choose("cluster", {pairs ? 2 : 1, pairs ? 1 : 2}))});
@@ -180,13 +179,11 @@ class MatrixProduct {
 
   /// A warpgroup takes less than a wave does.
   void check_windows() const {
-    const ir::PlanIndex index(recipe_.s.plan());
-    ir::for_each_stmt(ir::build_nest(index, *index.producer(root_.tensor.buffer()), machine_.wave_size).body,
-                      [&](const ir::Stmt& s) {
-                        const auto* mma = ir::as<ir::Mma>(s);
-                        if (mma != nullptr && !ir::fits_warpgroups(*mma, machine_, type_))
-                          throw ScheduleError("the operands are not plain windows");
-                      });
+    ir::for_each_stmt(recipe_.nest().body, [&](const ir::Stmt& s) {
+      const auto* mma = ir::as<ir::Mma>(s);
+      if (mma != nullptr && !ir::fits_warpgroups(*mma, machine_, type_))
+        throw ScheduleError("the operands are not plain windows");
+    });
   }
 
   const Recipe& recipe_;
@@ -204,8 +201,7 @@ bool schedule_matrix_product(const Recipe& recipe) {
   const Structure& root = recipe.root;
   const std::optional<Contraction> contraction = as_contraction(root);
   if (!contraction || !recipe.machine.costs.matrix_product.is_worthwhile) return false;
-  const ir::Expr& term =
-      root.stage.terms[0]->op == ir::Op::Select ? root.stage.terms[0]->args[1] : root.stage.terms[0];
+  const ir::Expr term = ir::unmasked(root.stage, root.stage.terms[0]).value;
   if (term->op != ir::Op::Mul) return false;
   const DType given = ir::before_widening(term->args[0])->dtype();
   if (given == f32 && recipe.precision == Precision::exact) return false;

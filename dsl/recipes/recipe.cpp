@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "dsl/recipes/recipes.h"
+#include "ir/resources.h"
 #include "ir/support/error.h"
 
 namespace lanewise::dsl {
@@ -106,18 +107,17 @@ void Recipe::factor_reduction(const Loop& loop, int64_t parts, int64_t run) cons
   schedule_stage(s, machine, knobs, root.tensor, false, {});
 }
 
-std::vector<ir::Tile> Recipe::tiles() const {
+ir::Nest Recipe::nest() const {
   const ir::PlanIndex index(s.plan());
-  return ir::build_nest(index, *index.producer(root.tensor.buffer()), machine.wave_size).tiles;
+  return ir::build_nest(index, *index.producer(root.tensor.buffer()), machine.wave_size);
 }
 
 int64_t Recipe::tile_bytes(Space space) const {
-  int64_t total = 0;
-  for (const ir::Tile& tile : tiles()) {
-    const int element = std::max(size_of(tile.buffer->dtype), space == local ? 4 : 1);
-    total += tile.buffer->space == space ? tile.buffer->layout.size->range.high * element : 0;
-  }
-  return total;
+  const ir::Nest launch = nest();
+  if (space == shared) return ir::shared_tile_bytes(launch.body);
+  std::vector<ir::Buffer> tiles;
+  for (const ir::Tile& tile : launch.tiles) tiles.push_back(tile.buffer);
+  return ir::registers_of(tiles, ir::Packing::one_to_a_register) * 4;
 }
 
 std::vector<Tensor> Recipe::tensors_read(const std::function<bool(const Read&)>& wanted) const {

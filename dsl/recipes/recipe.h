@@ -40,8 +40,9 @@ struct Recipe {
   /// Splits the reduction among `parts` sets of blocks, which take turns at runs of `run` terms, and
   /// schedules both the partial results and their total.
   void factor_reduction(const Loop& loop, int64_t parts, int64_t run) const;
-  [[nodiscard]] std::vector<ir::Tile> tiles() const;
-  /// The elements of the launch's tiles in `space`, weighted by their size in bytes.
+  /// The loops of the stage's launch, as they now stand.
+  [[nodiscard]] ir::Nest nest() const;
+  /// What the launch's tiles take of a block's shared memory, or of a thread's registers.
   [[nodiscard]] int64_t tile_bytes(Space space) const;
   /// The distinct tensors of `reads` that satisfy `wanted`.
   [[nodiscard]] std::vector<Tensor> tensors_read(const std::function<bool(const Read&)>& wanted) const;

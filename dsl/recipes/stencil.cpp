@@ -145,7 +145,7 @@ class Stencil {
   /// The terms that the attached producers evaluate for each row of a strip.
   [[nodiscard]] int64_t unrolled_terms() const {
     int64_t terms = 0;
-    for (const ir::Tile& tile : recipe_.tiles()) {
+    for (const ir::Tile& tile : recipe_.nest().tiles) {
       const auto producer = std::ranges::find(group_, Tensor(tile.origin), &Structure::tensor);
       if (producer != group_.end()) terms += tile.fresh->range.high * producer->points(producer->reduced);
     }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "dsl/schedule/primitive_table.h"
 #include "ir/support/error.h"
 #include "ir/support/interrupt.h"
 #include "ir/support/large_stack.h"
@@ -102,6 +103,7 @@ void Edit::apply(std::shared_ptr<ScheduleState>& state, const std::string& primi
     edit.undo();
     throw;
   }
+  ir::invariant(primitive_of(edit.step_) != nullptr, "a step that is not in the table of primitives");
   for (const auto& finish : edit.on_success_) finish();
   state->trace.steps.push_back(std::move(edit.step_));
 }

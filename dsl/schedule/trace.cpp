@@ -7,6 +7,8 @@
 #include <map>
 #include <set>
 
+#include "dsl/schedule/primitive_table.h"
+
 namespace lanewise {
 namespace {
 
@@ -57,34 +59,6 @@ class Script {
       "or",    "pass",  "raise",    "return",   "try",    "while", "with", "yield"};
 };
 
-/// What follows a step's tensors and loops in its call.
-std::string options_of(const Trace::Step& step) {
-  const std::vector<int64_t>& numbers = step.numbers;
-  std::string text;
-  if (step.primitive == "split") {
-    std::vector<std::string> factors;
-    for (const int64_t factor : numbers) factors.push_back(factor < 0 ? "None" : std::to_string(factor));
-    text = factors.size() == 2 && numbers[0] < 0 ? ", " + factors[1]
-                                                 : fmt::format(", [{}]", fmt::join(factors, ", "));
-  } else if (step.primitive == "pipeline" || step.primitive == "extract_reduction") {
-    text = fmt::format(", {}", fmt::join(numbers, ""));
-  } else if (step.primitive == "persistent") {
-    if (numbers != std::vector<int64_t>{1}) text = fmt::format(", cluster={}", fmt::join(numbers, ""));
-  } else if (step.primitive == "tensorize") {
-    if (step.word != "exact") text = fmt::format(", precision={:?}", step.word);
-  } else if (step.primitive == "bind_thread") {
-    text = ", lw." + step.word;
-  } else if (step.primitive == "cache_shared") {
-    if (numbers.size() > 1) text = fmt::format(", order=({})", fmt::join(numbers, ", "));
-    if (step.word == "plain") text += ", layout=\"plain\"";
-    if (step.word == "padded" || step.word == "swizzled")
-      text += fmt::format(", layout=lw.{}({})", step.word, step.layout_elements);
-  } else if (!step.word.empty()) {
-    text = ", scope=lw." + step.word;
-  }
-  return step.slide ? text + ", slide=True" : text;
-}
-
 }  // namespace
 
 std::string Trace::str() const {
@@ -107,6 +81,7 @@ std::string Trace::str() const {
       script.get_loops({boundary, step.new_loops.end()}, step.tensors);
       continue;
     }
+    const dsl::Primitive* primitive = dsl::primitive_of(step);
     // A step that makes a stage returns only its tensor.
     const bool makes_tensor = !step.new_tensors.empty();
     const std::string results =
@@ -114,7 +89,7 @@ std::string Trace::str() const {
     script.line(fmt::format("{}{}s.{}({}{}{}{})", results, results.empty() ? "" : " = ", step.primitive,
                             script.tensors(step.tensors),
                             step.tensors.empty() || step.loops.empty() ? "" : ", ", script.loops(step.loops),
-                            options_of(step)));
+                            primitive != nullptr ? primitive->python_options(step) : ""));
     if (makes_tensor) script.get_loops(step.new_loops, step.new_tensors);
   }
   return script.text();

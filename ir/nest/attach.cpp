@@ -30,20 +30,19 @@ Stmt fill_cache(const NestBuilder& builder, const Cache& cache, const Tiles& til
 /// `stage`, with its parallel loops dealt out to the threads that the launch already has.
 Stage spread_over_block(const NestBuilder& builder, Stage stage) {
   std::vector<PlannedLoop> outer, inner;
-  Fuse fuse = {.whole = -2};
+  Fuse fuse = {.whole = invent_loop_id()};
   for (const PlannedLoop& loop : stage.loops) {
     loop.axis_kind == AxisKind::parallel ? fuse.parts.push_back(loop.id) : inner.push_back(loop);
   }
   if (fuse.parts.empty()) return stage;
-  Split split = {fuse.whole, {-3}, {inferred_factor}};
-  outer.push_back({.id = -3, .name = "pass"});
+  Split split = {fuse.whole, {invent_loop_id()}, {inferred_factor}};
+  outer.push_back({.id = split.parts[0], .name = "pass"});
   for (size_t d = 3; d-- > 0;) {
     const auto used = std::ranges::find_if(builder.nest.bound, [&](const BoundLoop& loop) {
       return !is_block_axis(loop.axis) && dimension_of(loop.axis) == d;
     });
     if (used == builder.nest.bound.end()) continue;
-    outer.push_back(
-        {.id = split.parts.back() - 1, .name = "thread", .kind = LoopKind::bound, .axis = used->axis});
+    outer.push_back({.id = invent_loop_id(), .name = "thread", .kind = LoopKind::bound, .axis = used->axis});
     split.parts.push_back(outer.back().id);
     split.factors.push_back(used->var->range.high + 1);
   }

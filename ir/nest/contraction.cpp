@@ -109,8 +109,8 @@ void Contraction::add_products(const Expr& term) {
                               stage_.name),
                   loops_[0].planned.id);
   }
-  for (const Expr& factor :
-       stage_.terms[0]->op == Op::Select ? stage_.terms[0]->args[1]->args : stage_.terms[0]->args) {
+  const Expr as_written = unmasked(stage_, stage_.terms[0]).value;
+  for (const Expr& factor : as_written->args) {
     if (stage_.precision == Precision::split && factor->op != Op::Load)
       refuse(fmt::format("only whole tensors are split, and {} is not one; give it a stage of its own",
                          to_string(factor)));

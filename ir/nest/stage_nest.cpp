@@ -158,10 +158,9 @@ class StageNest {
   /// As a guard, a mask is shared by a whole tile of updates.
   Exprs unmasked_terms(const Buffer& target) {
     Exprs terms = bind(stage_.terms, target);
-    if (terms.size() == 1 && terms[0]->op == Op::Select && terms[0]->args[2] == stage_.reducer->identity[0]) {
-      for (const Expr& condition : conjuncts(terms[0]->args[0])) layout_.term_guards.push_back(condition);
-      terms = {terms[0]->args[1]};
-    }
+    const auto [value, mask] = unmasked(stage_, terms[0]);
+    for (const Expr& condition : conjuncts(mask)) layout_.term_guards.push_back(condition);
+    terms[0] = value;
     return terms;
   }
 

@@ -124,7 +124,8 @@ class Iterator {
     if (loop.kind != LoopKind::bound || loop.axis != lane || is_true(le(range.extent, wave))) {
       return add_loop(loop, range);
     }
-    const PlannedLoop waves = {.id = -1, .name = loop.name + "_step", .axis_kind = loop.axis_kind};
+    const PlannedLoop waves = {
+        .id = invent_loop_id(), .name = loop.name + "_step", .axis_kind = loop.axis_kind};
     const Expr outer = add_loop(waves, part_of(range, wave));
     range.value = outer * wave + add_loop(loop, {wave, wave});
     if (range.is_bounded) guard(range, range.extent);

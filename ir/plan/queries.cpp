@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "ir/bounds.h"
 #include "ir/support/limits.h"
@@ -48,6 +49,12 @@ bool reads(const Stage& stage, const Buffer& buffer) {
 bool reads(const Stage& reader, const Stage& producer) {
   return std::ranges::any_of(loads_in(reader),
                              [&](const Expr& read) { return produces(producer, read->buffer); });
+}
+
+MaskedTerm unmasked(const Stage& stage, const Expr& term) {
+  const bool is_masked =
+      stage.terms.size() == 1 && term->op == Op::Select && term->args[2] == stage.reducer->identity[0];
+  return is_masked ? MaskedTerm{term->args[1], term->args[0]} : MaskedTerm{term, boolean(true)};
 }
 
 size_t rank_of(const Stage& stage) {
@@ -102,6 +109,12 @@ std::vector<std::variant<Split, Fuse>> rewrites_of(const Stage& stage, AxisKind 
 
 bool runs_on_host(const Stage& stage, LoopId loop) {
   return stage.launch_per_step && stage.axes[*ordered_axis(stage)].loop == loop;
+}
+
+LoopId invent_loop_id() {
+  static std::atomic<uint32_t> count;
+  // -1 is the id of a default Loop.
+  return -2 - static_cast<LoopId>(count++ % (1U << 30));
 }
 
 bool is_reduction(const PlannedLoop& loop) { return loop.axis_kind == AxisKind::reduction; }

@@ -25,6 +25,12 @@ const Stage* producer_of(const Plan& plan, const Buffer& buffer);
 bool any_reads(std::span<const Expr> list, const Buffer& buffer);
 bool reads(const Stage& stage, const Buffer& buffer);
 bool reads(const Stage& reader, const Stage& producer);
+/// A term of a reduction that counts only where `mask` holds.
+struct MaskedTerm {
+  Expr value, mask;
+};
+/// Takes select(mask, value, identity) apart. Any other term of the stage has the mask `true`.
+MaskedTerm unmasked(const Stage& stage, const Expr& term);
 /// The number of axes that are not a reduction's.
 size_t rank_of(const Stage& stage);
 Exprs spatial_variables(const Stage& stage);
@@ -42,6 +48,8 @@ std::vector<std::variant<Split, Fuse>> rewrites_of(const Stage& stage, AxisKind 
 
 /// Whether each trip of the loop is a launch of its own.
 bool runs_on_host(const Stage& stage, LoopId loop);
+/// For a loop that no schedule has a handle to. It is negative, and differs from the others of its plan.
+LoopId invent_loop_id();
 bool is_reduction(const PlannedLoop& loop);
 bool is_thread_bound(const PlannedLoop& loop);
 /// 0, 1 or 2: the dimension of the grid or the block that carries an axis.

@@ -3,10 +3,10 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
-#include "codegen/analysis/occupancy.h"
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/math.h"
 #include "codegen/llvm/module.h"
+#include "ir/resources.h"
 #include "ir/support/error.h"
 #include "ir/support/wide_block.h"
 #include "ir/visit.h"
@@ -24,9 +24,7 @@ using namespace llvm::Intrinsic;  // NOLINT(google-build-using-namespace): ours 
 /// registers that was meant to hold loads in flight. Gives 1 where it is best left alone.
 int blocks_to_fit(const ir::Launch& launch, const Machine& machine) {
   constexpr int64_t fewest_worth_it = 64, most_blocks = 16;
-  int64_t registers = 0;
-  for (const ir::Buffer& tile : ir::buffers_in(launch, local))
-    registers += ir::ceil_div(ir::bytes_of(tile), 4);
+  const int64_t registers = ir::registers_of(ir::buffers_in(launch.body));
   // Warpgroups that hand registers to each other count on having the processor to themselves.
   if (registers < fewest_worth_it || uses_warpgroups(launch)) return 1;
   // Stencils, which have no shared memory, keep temporaries beside their windows.
@@ -36,9 +34,8 @@ int blocks_to_fit(const ir::Launch& launch, const Machine& machine) {
     for (const ir::Expr& read : ir::loads_in(s))
       for_addresses += read->buffer->space == Space::global ? 4 : 0;
   });
-  const int64_t held = ir::round_up(registers + for_addresses, machine.register_granule);
   return static_cast<int>(
-      std::min(codegen::blocks_by_registers(machine, launch.threads(), held), most_blocks));
+      std::min(ir::blocks_by_registers(machine, launch.threads(), registers + for_addresses), most_blocks));
 }
 
 class Hooks final : public codegen::LlvmTarget {

@@ -52,6 +52,7 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine->name = name;
   machine->has_shuffles = machine->has_async_copy = machine->has_ldmatrix = machine->has_tma = false;
   machine->honours_schedule_fences = false;
+  machine->costs.steady_ring_trips = 0;
   machine->matrix_instructions.clear();
   if (machine->vendor == Vendor::nvidia) {
     machine->max_shared_bytes = 49152;  // OpenCL cannot opt in to more

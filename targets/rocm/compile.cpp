@@ -11,7 +11,6 @@
 #include "targets/rocm/hooks.h"
 #include "targets/rocm/machines.h"
 #include "targets/rocm/shape_code.h"
-#include "targets/rocm/unroll_rings.h"
 
 namespace lanewise::targets::rocm {
 namespace {
@@ -86,7 +85,7 @@ Compiled compile(const ir::Program& program, const Machine& machine, const Optio
                                                "early-cse", "Loop Invariant Code Motion", "machine-sink"}});
   llvm.module().addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version",
                               100 * options.code_object_version);
-  codegen::emit_llvm(unroll_rings(program, machine), *make_hooks(llvm.module(), machine));
+  codegen::emit_llvm(program, *make_hooks(llvm.module(), machine));
 
   Compiled compiled;
   compiled.sources["llvm"] = llvm.text();

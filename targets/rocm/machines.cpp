@@ -133,6 +133,8 @@ CostTable costs(bool is_rdna) {
   return {.contraction = {.most_sums = 64},
           // WMMA's fragments are larger than MFMA's.
           .matrix_product = {.is_worthwhile = true, .most_split_sums = is_rdna ? 32 * 32 : 64 * 32},
+          // On RDNA, taking two loses as many instructions to unpaired FMAs as it saves.
+          .steady_ring_trips = is_rdna ? 1 : 2,
           .shuns_bank_conflicts = true};
 }
 

@@ -12,7 +12,6 @@ struct AddedStage {
   ir::LoopId block = 0, thread = 0, lane = 0;
 };
 
-/// Ids count down from `next_id`. They are negative, like those of every loop that the user has no handle to.
-AddedStage begin_stage(const std::string& name, const ir::Exprs& shape, ir::LoopId& next_id);
+AddedStage begin_stage(const std::string& name, const ir::Exprs& shape);
 
 }  // namespace lanewise::codegen

@@ -82,8 +82,8 @@ bool may_overwrite(const Plan& plan, const Buffer& output, const Buffer& input) 
   });
 }
 
-Stage copy_stage(const Buffer& from, const Buffer& to, LoopId& next_id) {
-  auto [stage, all, block, thread, lane] = begin_stage(to->name, from->shape, next_id);
+Stage copy_stage(const Buffer& from, const Buffer& to) {
+  auto [stage, all, block, thread, lane] = begin_stage(to->name, from->shape);
   const Exprs indices = spatial_variables(stage);
   stage.results = {{to, indices, load(from, indices)}};
   if (!indices.empty()) {
@@ -96,7 +96,6 @@ Stage copy_stage(const Buffer& from, const Buffer& to, LoopId& next_id) {
 }  // namespace
 
 Plan protect_in_place_inputs(Plan plan) {
-  LoopId next_id = -100;
   for (size_t n = 0; n < plan.bindings.size(); ++n) {
     const int partner = plan.signature.arguments[n].in_place_of;
     if (partner < 0) continue;
@@ -116,7 +115,7 @@ Plan protect_in_place_inputs(Plan plan) {
       cache.source = saved;
       cache.must_copy = true;
     }
-    plan.stages.insert(plan.stages.begin(), copy_stage(input, saved, next_id));
+    plan.stages.insert(plan.stages.begin(), copy_stage(input, saved));
   }
   return plan;
 }

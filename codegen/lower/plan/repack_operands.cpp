@@ -69,7 +69,7 @@ class Repacking {
     for (size_t n = 0; n < plan_.stages.size(); ++n) {
       Stage& stage = plan_.stages[n];
       if (std::ranges::count(stage.loops, LoopKind::tensorized, &PlannedLoop::kind) == 0) continue;
-      const Expr term = stage.terms[0]->op == Op::Select ? stage.terms[0]->args[1] : stage.terms[0];
+      const Expr term = unmasked(stage, stage.terms[0]).value;
       const Expr& factor = term->args[0];
       if (term->dtype() != f32 || before_widening(factor) != factor) {
         align(stage);
@@ -98,7 +98,7 @@ class Repacking {
   /// elements, and each writes a vector, or a whole sector if it transposes.
   void add_stage(const Buffer& source, const std::vector<Buffer>& targets,
                  const std::function<Exprs(const Expr&)>& values_of, const Order& order = {}) {
-    auto [begun, all, block, thread, lane] = begin_stage(targets[0]->name, source->shape, next_id_);
+    auto [begun, all, block, thread, lane] = begin_stage(targets[0]->name, source->shape);
     Stage& stage = made_.emplace_back(std::move(begun));
     const Exprs indices = spatial_variables(stage), values = values_of(load(source, indices));
     for (size_t n = 0; n < targets.size(); ++n)
@@ -106,7 +106,8 @@ class Repacking {
     if (indices.empty()) return;
     LoopId& along = order.empty() ? all.parts.back() : all.parts[order.back()];
     const int64_t bytes = &along == &all.parts.back() ? 16 : 32;
-    const Split row = {along, {next_id_--, lane}, {inferred_factor, bytes / size_of(targets[0]->dtype)}};
+    const Split row = {
+        along, {invent_loop_id(), lane}, {inferred_factor, bytes / size_of(targets[0]->dtype)}};
     along = row.parts[0];
     stage.rewrites = {row, all, Split{all.whole, {block, thread}, {inferred_factor, 256}}};
   }
@@ -244,7 +245,6 @@ class Repacking {
   const Machine& machine_;
   bool is_packed_;
   std::vector<Stage> made_;
-  LoopId next_id_ = -1'000'000;  // clear of the stages that earlier passes added
 };
 
 }  // namespace

@@ -25,24 +25,15 @@ struct Digit {
 class AllReducer {
  public:
   AllReducer(const Launch& launch, const Machine& machine, std::vector<AllReduce> batch)
-      : batch_(std::move(batch)) {
+      : machine_(machine), batch_(std::move(batch)) {
     int stride = 1;
     for (size_t d = 0; d < 3; stride *= launch.block[d++]) {
-      int count = launch.block[d];
-      Expr id = launch.thread_ids[d];
-      const auto take = [&](int radix, Digit::State state) {
-        if (radix > 1) digits_.push_back({id % radix, radix, state});
-        id = id / radix;
-        count /= radix;
-      };
-      if (std::ranges::count(batch_[0].axes, d, dimension_of) == 0) take(count, Digit::State::kept);
-      if (machine.has_shuffles && std::has_single_bit<unsigned>(stride) && stride < machine.wave_size) {
-        const int in_wave = std::gcd(count, machine.wave_size / stride);
-        for (int distance = in_wave / 2; distance >= 1; distance /= 2) shuffle(distance * stride);
-        if (d == 0 && in_wave == machine.wave_size) lane_ = id % in_wave;
-        take(in_wave, Digit::State::reduced);
-      }
-      while (count > 1) take(sharers(count) > 1 ? count : next_radix(count), Digit::State::pending);
+      Digit rest = {launch.thread_ids[d], launch.block[d]};
+      if (std::ranges::count(batch_[0].axes, d, dimension_of) == 0)
+        take(rest, rest.radix, Digit::State::kept);
+      reduce_within_waves(rest, stride, d == 0);
+      while (rest.radix > 1)
+        take(rest, sharers(rest.radix) > 1 ? rest.radix : next_radix(rest.radix), Digit::State::pending);
     }
     for (Digit& digit : digits_) {
       if (digit.state == Digit::State::pending) exchange(digit);
@@ -52,6 +43,23 @@ class AllReducer {
   [[nodiscard]] Stmt code() const { return block(code_); }
 
  private:
+  /// Makes the low `radix` values of `rest` a digit of its own.
+  void take(Digit& rest, int radix, Digit::State state) {
+    if (radix > 1) digits_.push_back({rest.value % radix, radix, state});
+    rest = {rest.value / radix, rest.radix / radix};
+  }
+
+  /// A butterfly of shuffles, over as much of a dimension as lies in one wave. Its threads are `stride`
+  /// apart.
+  void reduce_within_waves(Digit& rest, int stride, bool is_first_dimension) {
+    if (!machine_.has_shuffles || !std::has_single_bit<unsigned>(stride) || stride >= machine_.wave_size)
+      return;
+    const int in_wave = std::gcd(rest.radix, machine_.wave_size / stride);
+    for (int distance = in_wave / 2; distance >= 1; distance /= 2) shuffle(distance * stride);
+    if (is_first_dimension && in_wave == machine_.wave_size) lane_ = rest.value % in_wave;
+    take(rest, in_wave, Digit::State::reduced);
+  }
+
   /// Where all lanes of a wave want the same result, this many of them share the reading of `radix` values.
   [[nodiscard]] int sharers(int radix) const {
     constexpr int fewest_worth_sharing = 16;
@@ -78,36 +86,52 @@ class AllReducer {
     }
   }
 
-  /// Every thread combines the same values in the same order, so all get the same result.
+  /// Where threads leave their values in shared memory, and find those of their partners.
+  struct Slots {
+    Expr own = 0, of_partner = 0;
+    Expr is_writer = boolean(true);  // one of the threads that already hold the same value
+    int64_t count = 1;
+  };
+
+  [[nodiscard]] Slots slots_for(const Digit& across, const Expr& partner) const {
+    Slots slots;
+    for (const Digit& digit : digits_) {
+      if (digit.state == Digit::State::reduced) {
+        slots.is_writer = slots.is_writer && eq(digit.value, 0);
+        continue;
+      }
+      slots.own = slots.own + digit.value * slots.count;
+      slots.of_partner = slots.of_partner + (&digit == &across ? partner : digit.value) * slots.count;
+      slots.count *= digit.radix;
+    }
+    return slots;
+  }
+
+  /// Stores a thread's tuple, and returns the Loads of its partner's.
+  Exprs publish(const AllReduce& all, const Slots& slots) {
+    Exprs others;
+    for (const Expr& own : all.registers) {
+      const Buffer scratch = make_buffer({.name = own->buffer->name + "_shared",
+                                          .tensor = own->buffer->tensor,
+                                          .dtype = own->dtype(),
+                                          .shape = {slots.count},
+                                          .space = shared});
+      code_.push_back(make(Store{scratch, {slots.own}, own, slots.is_writer}));
+      others.push_back(load(scratch, {slots.of_partner}));
+    }
+    return others;
+  }
+
+  /// Through shared memory. Every thread combines the same values in the same order, so all get the same
+  /// result.
   void exchange(Digit& across) {
     const int lanes = sharers(across.radix), each = across.radix / lanes;
     const Expr partner = loop_variable("partner", each);
-    Expr own_slot = 0, partner_slot = 0, is_writer = boolean(true);
-    int64_t slots = 1;
-    for (const Digit& digit : digits_) {
-      if (digit.state == Digit::State::reduced) {
-        is_writer = is_writer && eq(digit.value, 0);
-        continue;
-      }
-      own_slot = own_slot + digit.value * slots;
-      partner_slot =
-          partner_slot +
-          (&digit == &across ? (lanes > 1 ? partner * lanes + lane_ % lanes : partner) : digit.value) * slots;
-      slots *= digit.radix;
-    }
+    const Slots slots = slots_for(across, lanes > 1 ? partner * lanes + lane_ % lanes : partner);
     Stmts reads, long_reads;
     const Expr rest = loop_variable("partner", std::max(each - 1, 1));
     for (const AllReduce& all : batch_) {
-      Exprs others;
-      for (const Expr& own : all.registers) {
-        const Buffer scratch = make_buffer({.name = own->buffer->name + "_shared",
-                                            .tensor = own->buffer->tensor,
-                                            .dtype = own->dtype(),
-                                            .shape = {slots},
-                                            .space = shared});
-        code_.push_back(make(Store{scratch, {own_slot}, own, is_writer}));
-        others.push_back(load(scratch, {partner_slot}));
-      }
+      const Exprs others = publish(all, slots);
       const Stmt take_in = accumulate(*all.reducer, all.registers, others, boolean(true));
       reads.push_back(assign(all.registers, substitute(others, {{partner, 0}})));
       if (each > widest_exchange) {
@@ -122,6 +146,7 @@ class AllReducer {
     across.state = Digit::State::reduced;
   }
 
+  const Machine& machine_;
   std::vector<AllReduce> batch_;
   std::vector<Digit> digits_;  // fastest first
   Expr lane_;                  // if whole waves are reduced

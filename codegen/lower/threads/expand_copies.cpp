@@ -92,7 +92,7 @@ Stmt expand(const Copy& copy, Launch& launch) {
 
 }  // namespace
 
-void expand_tile_statements(Launch& launch) {
+void expand_copies(Launch& launch) {
   launch.body = rewrite_stmts(
       launch.body, [&](const Stmt& s) { return as<Copy>(s) != nullptr ? expand(*as<Copy>(s), launch) : s; });
 }

@@ -1,10 +1,10 @@
-#include "targets/rocm/unroll_rings.h"
-
 #include <algorithm>
 
+#include "codegen/analysis/straight_lines.h"
+#include "codegen/lower/passes.h"
 #include "ir/visit.h"
 
-namespace lanewise::targets::rocm {
+namespace lanewise::codegen {
 namespace {
 
 using namespace ir;
@@ -34,7 +34,9 @@ Stmt split_off_tail(const Stmt& s, int64_t trips_at_a_time) {
   });
   if (!alternates || has_edges) return s;
 
-  const auto trip = [&](const Expr& number) { return substitute(loop->body, {{loop->var, number}}); };
+  const auto trip = [&](const Expr& number) {
+    return with_fresh_names(substitute(loop->body, {{loop->var, number}}));
+  };
   const int64_t rounds = (*trips - lookahead) / trips_at_a_time, done = rounds * trips_at_a_time;
   const Expr round = loop_variable(loop->var->var->name, rounds),
              rest = loop_variable(loop->var->var->name, *trips - done);
@@ -45,14 +47,10 @@ Stmt split_off_tail(const Stmt& s, int64_t trips_at_a_time) {
 
 }  // namespace
 
-Program unroll_rings(Program program, const Machine& machine) {
-  // On RDNA, taking two loses as many instructions to unpaired FMAs as it saves.
-  const int64_t trips_at_a_time = machine.wave_size == 64 ? 2 : 1;
-  for (Launch& launch : program.launches) {
-    launch.body =
-        rewrite_stmts(launch.body, [&](const Stmt& s) { return split_off_tail(s, trips_at_a_time); });
-  }
-  return program;
+Stmt unroll_rings(const Stmt& body, const Machine& machine) {
+  const int trips_at_a_time = machine.costs.steady_ring_trips;
+  if (trips_at_a_time == 0) return body;
+  return rewrite_stmts(body, [&](const Stmt& s) { return split_off_tail(s, trips_at_a_time); });
 }
 
-}  // namespace lanewise::targets::rocm
+}  // namespace lanewise::codegen
