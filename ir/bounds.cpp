@@ -5,12 +5,14 @@
 
 #include "ir/affine.h"
 #include "ir/support/limits.h"
+#include "ir/visit.h"
 
 namespace lanewise::ir {
 namespace {
 
 bool is_beyond_a_call(const Expr& e) {
   if (e->op == Op::Var) return !is_size(e);
+  if (e->op == Op::Load) return true;
   const bool is_exact = is_index(e) || e->dtype() == i64 || e->dtype() == bool_;
   return !is_exact || e->op == Op::Shl || e->op == Op::Shr || e->op == Op::Pow || e->op == Op::Print;
 }
@@ -19,7 +21,11 @@ bool is_beyond_a_call(const Expr& e) {
 using NodeVaries = std::function<bool(const Expr&)>;
 
 NodeVaries only_variables(const Varies& varies) {
-  return [&varies](const Expr& e) { return e->op == Op::Var && varies(e); };
+  return [&varies](const Expr& e) { return e->op == Op::Load || (e->op == Op::Var && varies(e)); };
+}
+
+NodeVaries variables_and_loads(const Varies& varies) {
+  return [&varies](const Expr& e) { return (e->op == Op::Load || e->op == Op::Var) && varies(e); };
 }
 
 /// Works out a fact for each node of a graph once.
@@ -36,7 +42,7 @@ class Analysis {
   }
 
   bool fixed(const Expr& e) {
-    if (e->reads_memory || e->op == Op::Reduce || varies_(e)) return false;
+    if (e->op == Op::Reduce || varies_(e)) return false;
     if (e->args.empty()) return true;
     if (const auto found = fixed_.find(e); found != fixed_.end()) return found->second;
     const bool result = std::ranges::all_of(e->args, [this](const Expr& arg) { return fixed(arg); });
@@ -192,7 +198,13 @@ bool has_too_many_elements(std::span<const Expr> shape) {
 }
 
 std::optional<Window> window_of(const Expr& index, const Varies& varies) {
-  return Analysis<MaybeWindow>(only_variables(varies), window_rule)(index);
+  return Analysis<MaybeWindow>(variables_and_loads(varies), window_rule)(index);
+}
+
+bool reads_varying_data(const Expr& index, const Varies& varies) {
+  if (!index->reads_memory) return false;
+  Analysis<Bounds> analysis(variables_and_loads(varies), bounds_rule);
+  return !std::ranges::all_of(loads_in(index), [&](const Expr& read) { return analysis.fixed(read); });
 }
 
 Interval distance(const Expr& from, const Expr& to) {

@@ -5,7 +5,8 @@
 
 #include "ir/buffer.h"
 
-// What an index can be while some of its variables vary. Anything that reads memory always varies.
+// What an index can be while some of its variables vary. What it reads from memory varies too, unless a
+// function says otherwise.
 namespace lanewise::ir {
 
 using Varies = std::function<bool(const Expr& var)>;
@@ -35,7 +36,10 @@ struct Window {
   Expr base;
   int64_t extent = 1;
 };
+/// These two also ask `varies` about each Load. One that it lets pass, at a place that does not vary, is
+/// fixed.
 std::optional<Window> window_of(const Expr& index, const Varies& varies);
+bool reads_varying_data(const Expr& index, const Varies& varies);
 /// The range of `to - from`. Unlike that difference's own range, it sees through clamps that both share.
 Interval distance(const Expr& from, const Expr& to);
 std::optional<Window> hull(const std::optional<Window>& a, const std::optional<Window>& b);

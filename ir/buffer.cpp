@@ -61,7 +61,7 @@ Layout Layout::tma_swizzled(const Exprs& shape, DType type) {
 }
 
 TmaSwizzle tma_swizzle_of(const Buffer& tile) {
-  invariant(tile->wanted.kind == LayoutChoice::Kind::tma_swizzled, "a tile that is not in panels");
+  invariant(tile->wanted.kind == LayoutChoice::Kind::tma_swizzled, "a tile without TMA's swizzle");
   const int64_t whole_row = tile->wanted.elements * size_of(tile->dtype),
                 row = std::gcd<int64_t>(whole_row, 128);
   return {row, bytes_of(tile) / whole_row * row};

@@ -31,7 +31,7 @@ struct Layout {
   /// Row-major, but a row's chunks of `chunk` elements are permuted by xor with (row / rows_per_step) %
   /// steps.
   static Layout swizzled(const Exprs& shape, int64_t chunk, int64_t rows_per_step, int64_t steps);
-  /// In TmaSwizzle, as wide as the rows allow.
+  /// As TmaSwizzle says, with panels as wide as the rows allow.
   static Layout tma_swizzled(const Exprs& shape, DType type);
 };
 
@@ -39,7 +39,7 @@ struct Layout {
 struct LayoutChoice {
   enum class Kind : uint8_t { automatic, plain, padded, swizzled, tma_swizzled };
   Kind kind = Kind::automatic;
-  int64_t elements = 0;  // the padding of a row, the chunk of a swizzle, or a whole row of panels
+  int64_t elements = 0;  // the padding of a row, the chunk of a swizzle, or a whole row under TMA's swizzle
 };
 
 /// What the user wrote for a compute.
@@ -63,14 +63,20 @@ struct BufferNode {
   LayoutChoice wanted;  // shared buffers only
   int alignment = 16;   // of the first element, in bytes
   bool may_alias = false;
+  /// The threads that share out a local tile. Each holds some of its elements, until lowering gives it
+  /// registers.
+  Scope scope = Scope::thread;
+  bool slides = false;     // a tile that keeps elements from one trip of its loop to the next
+  int cluster_blocks = 1;  // distributed shared memory: each of so many blocks holds an equal run of it
   std::shared_ptr<const Definition> definition;
   uint64_t serial = 0;  // set by make_buffer; orders buffers
 };
 
 Buffer make_buffer(BufferNode description);
+inline bool is_distributed(const Buffer& buffer) { return buffer && buffer->scope != Scope::thread; }
 /// The size of a buffer whose shape is constant.
 int64_t bytes_of(const Buffer& buffer);
-/// Of a tile, flat or not, that is laid out in panels.
+/// Of a tile, flat or not, that has TMA's swizzle.
 TmaSwizzle tma_swizzle_of(const Buffer& tile);
 /// The known alignment, in bytes, of the element at `offset` of a flat buffer.
 int alignment_of(const Buffer& buffer, const Expr& offset);

@@ -56,7 +56,11 @@ class Printer : public ExprPrinter {
   }
 
   void declare(std::string_view kind, const Buffer& buffer) {
-    line("{} {}: {}[{}]", kind, name(buffer), name_of(buffer->dtype), joined(buffer->shape));
+    const std::string note = buffer->scope == Scope::wave        ? "  # spread over a wave"
+                             : buffer->scope == Scope::warpgroup ? "  # spread over a warpgroup"
+                             : buffer->cluster_blocks > 1        ? "  # spread over a cluster"
+                                                                 : "";
+    line("{} {}: {}[{}]{}", kind, name(buffer), name_of(buffer->dtype), joined(buffer->shape), note);
   }
 
   void print(const Launch& launch) {
@@ -73,6 +77,10 @@ class Printer : public ExprPrinter {
     }
     for (const Space space : {Space::shared, Space::local}) {
       for (const Buffer& buffer : buffers_in(launch, space)) declare(name_of(space), buffer);
+    }
+    if (!launch.shared_offsets.empty()) {
+      for (const auto& [buffer, offset] : shared_memory(launch).offsets)
+        line("{} starts at byte {}", name(buffer), offset);
     }
     indent(-1);
     indented(launch.body);
@@ -136,14 +144,16 @@ class Printer : public ExprPrinter {
     statement(produce.body);
   }
 
-  void print(const Copy& copy) {
+  void shared_loop(const Exprs& coordinates, Scope scope, const Stmt& body) {
     constexpr std::array scopes = {"thread", "wave", "warpgroup", "block"};
     Exprs extents;
-    for (const Expr& coordinate : copy.coordinates) extents.push_back(coordinate->var->extent);
-    line("for {} in whole_{}({}):", joined(copy.coordinates), scopes[static_cast<size_t>(copy.scope)],
-         joined(extents));
-    indented(make(copy.element));
+    for (const Expr& coordinate : coordinates) extents.push_back(coordinate->var->extent);
+    line("for {} in whole_{}({}):", coordinates.empty() ? "_" : joined(coordinates),
+         scopes[static_cast<size_t>(scope)], joined(extents));
+    indented(body);
   }
+  void print(const Copy& copy) { shared_loop(copy.coordinates, Scope::block, make(copy.element)); }
+  void print(const TileLoop& loop) { shared_loop(coordinates_of(loop), loop.scope, loop.body); }
 
   void print(const Mma& mma) {
     const std::string box = joined(Exprs{mma.m, mma.n, mma.k});
@@ -170,13 +180,13 @@ class Printer : public ExprPrinter {
 
   void print(const WgmmaSync& sync) {
     constexpr std::array steps = {"fence", "commit", "wait"};
-    line("matrix_{}({})", steps[static_cast<size_t>(sync.step)],
+    line("wgmma_{}({})", steps[static_cast<size_t>(sync.step)],
          sync.pending > 0 ? fmt::format("pending={}", sync.pending) : span_text(sync.registers));
   }
 
   void print(const Ldmatrix& transfer) {
     const std::string registers = span_text(transfer.registers);
-    line("{} = load_matrices({}){}", registers, text(transfer.row), transfer.transposed ? ".T" : "");
+    line("{} = ldmatrix({}){}", registers, text(transfer.row), transfer.transposed ? ".T" : "");
   }
 
   void print(const Mbarrier& mbarrier) {
@@ -187,22 +197,24 @@ class Printer : public ExprPrinter {
 
   void print(const TmaCopy& copy) {
     const std::string tile = text(copy.tile), origin = joined(copy.origin), shape = joined(copy.shape);
-    const std::string box = fmt::format("tensor_box({}, origin=[{}], box=[{}], shape=[{}], strides=[{}])",
-                                        name(copy.tensor->buffer), origin, fmt::join(copy.box, ", "), shape,
-                                        joined(copy.strides));
-    if (copy.is_store()) return line("{} = async {}", box, tile);
-    line("{} = async {}, counted by {}{}", tile, box, text(copy.mbarrier),
-         copy.issuer >= 0 ? fmt::format("  # block {} loads it for the cluster", copy.issuer) : "");
+    const std::string box =
+        fmt::format("tma_box({}, origin=[{}], box=[{}], shape=[{}], strides=[{}])", name(copy.tensor->buffer),
+                    origin, fmt::join(copy.box, ", "), shape, joined(copy.strides));
+    if (copy.is_store) return line("{} = async {}", box, tile);
+    line("{} = async {}, counted by {}{}", tile, box,
+         copy.mbarrier.defined() ? text(copy.mbarrier) : "an mbarrier",
+         copy.issuer >= 0 ? fmt::format("  # block {} multicasts it", copy.issuer) : "");
   }
 
   void print(const SetMaxRegisters& limit) {
-    line("limit_registers({}, at_launch={})", limit.count, limit.at_launch);
+    line("setmaxnreg({}, at_launch={})", limit.count, limit.at_launch);
   }
-  void print(const TmaStoreWait& wait) { line("tensor_store_wait({})", name(wait.tile->buffer)); }
+  void print(const TmaStoreWait& wait) { line("tma_store_wait({})", name(wait.tile->buffer)); }
 
   void print(const AllReduce& all) {
     std::vector<std::string_view> axes;
     for (const ThreadAxis axis : all.axes) axes.push_back(name_of(axis));
+    if (all.lane_bits != 0 || axes.empty()) axes.emplace_back("its holders");
     line("{}({}) across {}", all.reducer->name, joined(all.registers), fmt::join(axes, ", "));
   }
 

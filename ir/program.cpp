@@ -15,11 +15,18 @@ std::vector<Buffer> buffers_in(const Launch& launch, Space space) {
 SharedMemory shared_memory(const Launch& launch) {
   SharedMemory memory;
   for (const Buffer& buffer : buffers_in(launch, Space::shared)) {
-    const int64_t start = round_up(memory.bytes, buffer->alignment);
+    const int64_t start = launch.shared_offsets.empty() ? round_up(memory.bytes, buffer->alignment)
+                                                        : launch.shared_offsets.at(buffer);
     memory.offsets.emplace_back(buffer, start);
-    memory.bytes = start + round_up(bytes_of(buffer), 16);
+    memory.bytes = std::max(memory.bytes, start + round_up(bytes_of(buffer), 16));
   }
   return memory;
+}
+
+bool overlap(const Launch& launch, const Buffer& a, const Buffer& b) {
+  if (a == b || launch.shared_offsets.empty()) return false;
+  const int64_t ahead = launch.shared_offsets.at(b) - launch.shared_offsets.at(a);
+  return ahead < bytes_of(a) && -ahead < bytes_of(b);
 }
 
 bool has_same_map(const TmaCopy& a, const TmaCopy& b) { return a.tensor == b.tensor && a.box == b.box; }

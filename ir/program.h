@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -56,6 +57,14 @@ struct Narrowing {
   std::string reason;
 };
 
+/// A faster path of the machine that a launch does not take.
+struct FallBack {
+  enum class Lost : uint8_t { matrix_units, tma, multicast, async_copy, shared_operand, registers };
+  Lost lost = Lost::matrix_units;
+  std::string tensor;
+  std::string cause, advice;
+};
+
 /// An attached stage that evaluates more elements than its tensor has.
 struct Recomputation {
   std::string tensor;
@@ -78,6 +87,9 @@ struct Launch {
   Expr steps = 1;
   int index_bits = 32;  // every index in `body`, with any partial sum of it, fits this signed width
   Stmt body;
+  /// In bytes, if shared buffers that are never live together overlap. Otherwise they lie end to end.
+  std::unordered_map<Buffer, int64_t> shared_offsets;
+  std::vector<FallBack> fall_backs;
   std::vector<Narrowing> narrowings;
   std::vector<Recomputation> recomputations;
 
@@ -108,6 +120,8 @@ struct SharedMemory {
   int64_t bytes = 0;
 };
 SharedMemory shared_memory(const Launch& launch);
+/// Whether two different shared buffers have bytes in common.
+bool overlap(const Launch& launch, const Buffer& a, const Buffer& b);
 inline int64_t shared_bytes(const Launch& launch) { return shared_memory(launch).bytes; }
 /// What the host describes to TMA: a TmaCopy for each tensor and box, passed after the
 /// parameters.

@@ -13,6 +13,7 @@ namespace {
 Exprs bound_inside(const Stmt& s) {
   return match(
       s, [](const For& loop) { return Exprs{loop.var}; }, [](const Copy& copy) { return copy.coordinates; },
+      [](const TileLoop& loop) { return coordinates_of(loop); },
       [](const Mma& mma) { return Exprs{mma.m, mma.n, mma.k}; }, [](const auto&) { return Exprs{}; });
 }
 

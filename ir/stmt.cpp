@@ -10,6 +10,12 @@ std::string_view lanewise::name_of(ThreadAxis axis) {
 
 namespace lanewise::ir {
 
+Exprs coordinates_of(const TileLoop& loop) {
+  Exprs all = loop.parallel;
+  all.insert(all.end(), loop.reduced.begin(), loop.reduced.end());
+  return all;
+}
+
 Stmt make(StmtVariant statement) { return std::make_shared<const StmtNode>(StmtNode{std::move(statement)}); }
 
 Stmt block(const Stmts& body) {

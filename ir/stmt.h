@@ -94,8 +94,8 @@ struct Shuffle {
   Expr operand;
 };
 
-/// Starts a copy of 4, 8 or 16 bytes to shared memory. `source` is a global Load, so where its predicate is
-/// false zeros arrive. The bytes are undefined until this thread's AsyncWait.
+/// cp.async: starts a copy of 4, 8 or 16 bytes to shared memory. `source` is a global Load, so where its
+/// predicate is false zeros arrive. The bytes are undefined until this thread's AsyncWait.
 struct AsyncCopy {
   Buffer buffer;
   Exprs indices;
@@ -122,31 +122,32 @@ struct Print {
 // something in memory. A cluster only saves traffic, so a block that ignores it gets the same results.
 
 /// One matrix instruction, run by all the threads of its scope. Each list is a thread's fragment, or else the
-/// operand's first element in a tile of panels.
+/// operand's first element in a shared tile.
 struct MatrixMultiply {
   std::shared_ptr<const MatrixInstruction> instruction;
   Exprs accumulator, a, b;
   bool a_transposed = false, b_transposed = false;  // k runs across the tile's rows, not along them
 };
 
-/// Brackets the MatrixMultiplies of a warpgroup. Their accumulators mean nothing, and their tiles must not
-/// change, until a wait leaves their group finished.
+/// wgmma.fence, commit_group and wait_group, which bracket asynchronous MatrixMultiplies. Their accumulators
+/// mean nothing, and their tiles must not change, until a wait leaves their group finished.
 struct WgmmaSync {
   enum class Step : uint8_t { fence, commit, wait };
   Step step = Step::fence;
   int pending = 0;  // the newest groups, which a wait leaves running
-  Exprs registers;  // the accumulators that an open hands over, or a wait hands back
+  Exprs registers;  // those that a fence hands over, or a wait hands back
 };
 
-/// Loads an 8 x 8 matrix of 16-bit elements for each of `registers`. Lane 8 * q + r names row r of matrix q,
-/// 16 bytes of shared memory. Lane 4 * r + w gets word w of that row, or of that column if `transposed`.
+/// ldmatrix: loads an 8 x 8 matrix of 16-bit elements for each of `registers`. Lane 8 * q + r names row r of
+/// matrix q, 16 bytes of shared memory. Lane 4 * r + w gets word w of that row, or of that column if
+/// `transposed`.
 struct Ldmatrix {
   Exprs registers;
   Expr row;
   bool transposed = false;
 };
 
-/// A barrier in 8 bytes of shared memory, which goes through phases 0, 1, 0, ...
+/// An mbarrier: 8 bytes of shared memory, which goes through phases 0, 1, 0, ...
 struct Mbarrier {
   using Action = MbarrierAction;
   Action action = Action::init;
@@ -155,23 +156,22 @@ struct Mbarrier {
   bool whole_cluster = false;  // each arrival counts, and is needed, in every block of the cluster
 };
 
-/// One thread starts to copy a box between a tensor and consecutive rows of one panel. Outside the tensor,
-/// it reads zeros and writes nothing.
+/// One thread starts a TMA copy of a box between a tensor and consecutive rows of one panel. Outside the
+/// tensor, it reads zeros and writes nothing.
 struct TmaCopy {
   Expr tile, tensor;
   Exprs origin, shape, strides;  // of the tensor, in elements; the last stride is 1
   std::vector<int64_t> box;
-  Expr mbarrier;    // counts the bytes of a load; a store has none
-  int issuer = -1;  // or the block of a cluster that loads for all of them
-
-  [[nodiscard]] bool is_store() const { return !mbarrier.defined(); }
+  bool is_store = false;
+  Expr mbarrier;    // counts the bytes of a load, from the pipeliner on
+  int issuer = -1;  // or the block of a cluster that multicasts it to all of them
 };
 /// Waits until this thread's TmaCopies have read `tile`, to store it.
 struct TmaStoreWait {
   Expr tile;
 };
 
-/// Changes how many registers each thread of a warpgroup has. It has no other meaning.
+/// setmaxnreg: changes how many registers each thread of a warpgroup has. It has no other meaning.
 struct SetMaxRegisters {
   int count = 0;
   int at_launch = 0;
@@ -185,17 +185,24 @@ struct Produce {
   Stmt body;
 };
 
-/// Does `element` once for each point of a box, shared out among the threads of `scope`. The store's
-/// predicate is the valid extent, and loads outside their tensors fill with zero.
+/// Does `element` once for each point of `coordinates`, shared out among the threads of the block. The
+/// store's predicate is the valid extent, and loads outside their tensors fill with zero.
 struct Copy {
   Exprs coordinates;  // variables with constant extents, slowest first
   Store element;
-  Scope scope = Scope::block;
 };
 
-/// accumulator[..., m, n] += a[p] * b[p] for each p, over a box of m, n and k. The operands are in terms of
-/// m and k, and of n and k. The threads of `scope` share the accumulator, which only they and Copies of that
-/// scope over m and n touch.
+/// Runs `body` for each point of its coordinates, shared out among the threads of a wave or a warpgroup as
+/// suits the distributed tiles that it uses. Along `reduced`, each thread adds to totals of its own, until an
+/// AllReduce with no axes, in a later TileLoop, combines them.
+struct TileLoop {
+  Exprs parallel, reduced;  // variables with constant extents
+  Stmt body;
+  Scope scope = Scope::wave;
+};
+
+/// accumulator[..., m, n] += a[p] * b[p] for each p, over all of m, n and k. The operands are in terms of
+/// m and k, and of n and k. The accumulator is a tile that is distributed over `scope`.
 struct Mma {
   Expr m, n, k;
   Expr accumulator;
@@ -209,15 +216,19 @@ struct AllReduce {
   ReducerRef reducer;
   Exprs registers;  // a Load of a local buffer for each member of the tuple
   std::vector<ThreadAxis> axes;
+  int lane_bits = 0;  // and across the lanes whose numbers differ only in these bits
 };
 
 using StmtVariant =
     std::variant<Block, For, If, Let, Store, Barrier, Shuffle, AsyncCopy, AsyncCommit, AsyncWait,
                  ScheduleFence, Print, MatrixMultiply, WgmmaSync, Ldmatrix, Mbarrier, TmaCopy, TmaStoreWait,
-                 SetMaxRegisters, Produce, Copy, Mma, AllReduce>;
+                 SetMaxRegisters, Produce, Copy, TileLoop, Mma, AllReduce>;
 struct StmtNode {
   StmtVariant value;
 };
+
+/// The parallel ones, then the reduced ones.
+Exprs coordinates_of(const TileLoop& loop);
 
 Stmt make(StmtVariant statement);
 /// Splices nested Blocks in, and returns a lone statement as itself.

@@ -16,7 +16,7 @@ namespace lanewise::ir {
 namespace {
 
 constexpr int widest_access = 16;
-constexpr int most_threads = wide_block::parts * wide_block::longest_part;
+constexpr int most_threads = wide_block::cluster_size * wide_block::longest_block;
 constexpr Type condition_type = {bool_}, index_type = {DType::index};
 
 bool is_identifier(const std::string& name) {
@@ -93,6 +93,7 @@ class LaunchVerifier {
       if (!holds) require(false, fmt::format("{} {} {}", name_of(buffer->space), buffer->name, rule));
     };
     named(buffer->shape.size() == 1 && indices.size() == 1, "does not have one dimension");
+    named(!is_distributed(buffer), "is still distributed");
     named(type.dtype == buffer->dtype, "is accessed as another type");
     check(indices[0], index_type);
     check(predicate, condition_type);
@@ -174,21 +175,21 @@ class LaunchVerifier {
     require(std::ssize(words) * 4 == int64_t{elements} * size_of(type), "a fragment has the wrong size");
   }
 
-  void check_shared_place(const Expr& place, int alignment, bool with_tma_swizzle) {
+  void check_shared_place(const Expr& place, int alignment, bool is_swizzled) {
     check(place);
     require(place->op == Op::Load && place->buffer->space == shared && is_true(place->predicate()) &&
                 alignment_of(place->buffer, place->args[0]) >= alignment,
             "not an aligned place in shared memory", place);
-    require(!with_tma_swizzle || place->buffer->wanted.kind == LayoutChoice::Kind::tma_swizzled,
-            "not in panels", place);
+    require(!is_swizzled || place->buffer->wanted.kind == LayoutChoice::Kind::tma_swizzled,
+            "not in TMA's swizzle", place);
   }
 
   void check_multiply(const MatrixMultiply& multiply) {
     const MatrixShape& shape = *multiply.instruction;
-    check_words(multiply.accumulator, shape.accumulator, shape.c.slots());
-    for (const auto& [operand, fragment] : {std::pair(multiply.a, shape.a), {multiply.b, shape.b}}) {
-      shape.scope == Scope::wave ? check_words(operand, shape.operand, fragment.slots())
-                                 : check_shared_place(operand.at(0), 16, true);
+    check_words(multiply.accumulator, shape.c.type, shape.c.fragment.slots());
+    for (const auto& [places, operand] : {std::pair(multiply.a, shape.a), {multiply.b, shape.b}}) {
+      operand.is_in_registers() ? check_words(places, operand.type, operand.fragment.slots())
+                                : check_shared_place(places.at(0), 16, true);
     }
   }
 
@@ -197,7 +198,8 @@ class LaunchVerifier {
     require(copy.box.size() <= 5 && std::ranges::max(copy.box) <= 256 &&
                 copy.box.back() * copy.tile->type.bytes() == tma_swizzle_of(copy.tile->buffer).row_bytes,
             "a box that TMA cannot move");
-    require(!copy.is_store() || writable_.contains(copy.tensor->buffer), "an input is written");
+    require(copy.is_store || copy.mbarrier.defined(), "a TMA load has no mbarrier");
+    require(!copy.is_store || writable_.contains(copy.tensor->buffer), "an input is written");
     check_operands();
   }
 

@@ -98,25 +98,25 @@ void for_each_operand(Statement& statement, const Handle& handle) {
     auto& [action, place, value, whole_cluster] = statement;
     each(value, place);
   } else if constexpr (is_one_of<Statement, TmaCopy>) {
-    auto& [tile, tensor, origin, shape, strides, box, mbarrier, issuer] = statement;
+    auto& [tile, tensor, origin, shape, strides, box, is_store, mbarrier, issuer] = statement;
     each(tile, tensor, origin, shape, strides);
-    if (!statement.is_store()) each(mbarrier);
+    if (mbarrier.defined()) each(mbarrier);
   } else if constexpr (is_one_of<Statement, TmaStoreWait>) {
     auto& [tile] = statement;
     each(tile);
   } else if constexpr (is_one_of<Statement, Copy>) {
-    auto& [coordinates, element, scope] = statement;
+    auto& [coordinates, element] = statement;
     for_each_operand(element, handle);
   } else if constexpr (is_one_of<Statement, Mma>) {
     auto& [m, n, k, accumulator, a, b, scope] = statement;
     each(accumulator, a, b);
   } else if constexpr (is_one_of<Statement, AllReduce>) {
-    auto& [reducer, registers, axes] = statement;
+    auto& [reducer, registers, axes, lane_bits] = statement;
     each(registers);
   } else {
-    static_assert(
-        is_one_of<Statement, Block, Produce, Barrier, AsyncCommit, AsyncWait, ScheduleFence, SetMaxRegisters>,
-        "list the operands of this statement");
+    static_assert(is_one_of<Statement, Block, Produce, TileLoop, Barrier, AsyncCommit, AsyncWait,
+                            ScheduleFence, SetMaxRegisters>,
+                  "list the operands of this statement");
   }
 }
 
@@ -212,7 +212,8 @@ Stmts children_of(const Stmt& s) {
   return match(
       s, [](const Block& list) { return list.body; }, [](const For& loop) { return Stmts{loop.body}; },
       [](const If& choice) { return Stmts{choice.then, choice.otherwise}; },
-      [](const Produce& produce) { return Stmts{produce.body}; }, [](const auto&) { return Stmts{}; });
+      [](const Produce& produce) { return Stmts{produce.body}; },
+      [](const TileLoop& loop) { return Stmts{loop.body}; }, [](const auto&) { return Stmts{}; });
 }
 
 Buffer written_by(const Stmt& s) {
@@ -222,7 +223,7 @@ Buffer written_by(const Stmt& s) {
       [](const Mma& mma) { return mma.accumulator->buffer; },
       [](const MatrixMultiply& multiply) { return multiply.accumulator[0]->buffer; },
       [](const Ldmatrix& transfer) { return transfer.registers[0]->buffer; },
-      [](const TmaCopy& copy) { return (copy.is_store() ? copy.tensor : copy.tile)->buffer; },
+      [](const TmaCopy& copy) { return (copy.is_store ? copy.tensor : copy.tile)->buffer; },
       [](const auto&) { return Buffer{}; });
 }
 
@@ -354,6 +355,7 @@ Stmt map_children(const Stmt& s, const std::function<Stmt(const Stmt&)>& change)
         return is_empty(loop.body) ? loop.body : make(std::move(loop));
       },
       [&](const Produce& produce) { return make(Produce{produce.buffers, after[0]}); },
+      [&](const TileLoop& loop) { return make(TileLoop{loop.parallel, loop.reduced, after[0], loop.scope}); },
       [&](const auto&) { return s; });
 }
 

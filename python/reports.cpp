@@ -69,6 +69,7 @@ void bind_reports(py::module_& module) {
       .def_readonly("kernel", &Report::kernel)
       .def_property_readonly("machine", [](const Report& self) { return self.machine.name; })
       .def_readonly("sizes", &Report::sizes)
+      .def_readonly("workspace_bytes", &Report::workspace_bytes)
       .def_readonly("launches", &Report::launches)
       .def_readonly("accesses", &Report::accesses)
       .def_readonly("recomputations", &Report::recomputations)

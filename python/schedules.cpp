@@ -160,7 +160,7 @@ void bind_memory_primitives(py::class_<Schedule>& type) {
                          {.scope = to_scope(scope, "cache_write")});
       },
       "tensor"_a, "at"_a, "scope"_a = local,
-      "Gathers the results made under `at` in a tile, and stores them together.");
+      "Keeps the results made under `at` in a tile, and stores them together.");
   type.def(
       "persistent",
       [](Schedule& self, const Given<Loop>& loop, const Given<int>& cluster) {

@@ -1,5 +1,7 @@
 #include "codegen/analysis/bound_loops.h"
 
+#include <algorithm>
+
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -12,6 +14,19 @@ std::array<Expr, 3> block_loop_extents(const Nest& nest) {
     if (is_block_axis(loop.axis)) extents[dimension_of(loop.axis)] = loop.var->var->extent;
   }
   return extents;
+}
+
+bool is_uniform_in_block(const Expr& e, const Nest& nest) {
+  const auto is_thread = [&](const Expr& var) {
+    return std::ranges::count(nest.thread_ids, var) > 0 ||
+           std::ranges::any_of(nest.bound, [&](const BoundLoop& loop) {
+             return loop.var == var && !is_block_axis(loop.axis);
+           });
+  };
+  return !has_node(e, [&](const Expr& part) {
+    return part->op == Op::Load ? part->buffer->space != Space::global
+                                : part->op == Op::Var && is_thread(part);
+  });
 }
 
 Stmt unbind(const Stmt& body, const Substitution& positions) {

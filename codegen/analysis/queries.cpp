@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/affine.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -15,6 +16,15 @@ bool is_broadcast(const Expr& e) {
 bool can_evaluate(const Expr& e) {
   const auto is_data = [](const Expr& part) { return is_float(part->dtype()) || part->type.lanes != 1; };
   return !e->reads_memory && !has_node(e, is_data);
+}
+
+std::optional<LinearComparison> linear_comparison(const Expr& condition, const Expr& var) {
+  if (condition->op != Op::Lt || !is_index(condition->args[0])) return std::nullopt;
+  const Expr difference = condition->args[0] - condition->args[1];
+  const int64_t coefficient = Affine(difference).coefficient_of(var);
+  const Expr rest = difference - var * coefficient;
+  return coefficient == 0 || uses(rest, var) ? std::nullopt
+                                             : std::optional(LinearComparison{coefficient, rest});
 }
 
 Exprs own_loads(const Stmt& s) {

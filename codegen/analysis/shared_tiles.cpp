@@ -6,11 +6,11 @@ namespace lanewise::codegen {
 
 using namespace ir;
 
-Buffer ring_of(const Buffer& tile, int buffers) {
-  BufferNode ring = *tile;
-  ring.shape.insert(ring.shape.begin(), buffers);
-  ring.layout = {};
-  return make_buffer(std::move(ring));
+Buffer stack_of(const Buffer& tile, int64_t count) {
+  BufferNode stack = *tile;
+  stack.shape.insert(stack.shape.begin(), count);
+  stack.layout = {};
+  return make_buffer(std::move(stack));
 }
 
 bool has_users_layout(const Buffer& tile) {

@@ -204,7 +204,12 @@ Value* LlvmExpressions::load(const Expr& e) {
   }
 
   llvm::Type* type = arithmetic_.memory_type(e->type);
-  const Address from = address(e->buffer, offset);
+  Address from = address(e->buffer, offset);
+  if (const int blocks = e->buffer->cluster_blocks; blocks > 1) {
+    Value* holder =
+        builder_.CreateTrunc(value(offset / (e->buffer->shape[0] / blocks)), builder_.getInt32Ty());
+    from = {target_.in_cluster_block(from.pointer(builder_), holder)};
+  }
   Value* loaded = predicate.divergent ? target_.masked_load(type, from, predicate.value) : nullptr;
   if (loaded) return arithmetic_.from_memory(e->dtype(), loaded);
 

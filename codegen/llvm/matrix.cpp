@@ -10,7 +10,7 @@ using ir::Expr;
 using llvm::Value;
 
 Values LlvmMatrixUnit::load(const ir::Ldmatrix& /*statement*/, Value* /*row*/) {
-  ir::internal_error("the target loads no matrices");
+  ir::internal_error("the target has no ldmatrix");
 }
 
 void LlvmMatrixUnit::mbarrier(const ir::Mbarrier& /*statement*/, Value* /*place*/, Value* /*value*/) {
@@ -19,7 +19,7 @@ void LlvmMatrixUnit::mbarrier(const ir::Mbarrier& /*statement*/, Value* /*place*
 
 void LlvmMatrixUnit::copy(const ir::TmaCopy& /*statement*/, size_t /*map*/, Value* /*tile*/,
                           Value* /*mbarrier*/, const Values& /*origin*/) {
-  ir::internal_error("the target has no copy engine");
+  ir::internal_error("the target has no TMA");
 }
 
 LlvmMatrixStatements::LlvmMatrixStatements(LlvmTarget& target, LlvmExpressions& expressions,
@@ -57,7 +57,12 @@ void LlvmMatrixStatements::emit(const ir::MatrixMultiply& multiply) {
 }
 
 void LlvmMatrixStatements::emit(const ir::WgmmaSync& sync) {
-  write(sync.registers, unit().sync(sync, read(sync.registers)));
+  Values words = read(sync.registers);
+  for (Value*& word : words) {
+    if (word->getType()->isVectorTy())
+      word = target_.builder().CreateBitCast(word, target_.builder().getInt32Ty());
+  }
+  write(sync.registers, unit().sync(sync, words));
 }
 
 void LlvmMatrixStatements::emit(const ir::Ldmatrix& transfer) {
@@ -75,7 +80,7 @@ void LlvmMatrixStatements::emit(const ir::TmaCopy& copy) {
   const auto map =
       std::ranges::find_if(maps_, [&](const ir::TmaCopy& other) { return has_same_map(copy, other); });
   Value* tile = pointer(copy.tile);
-  unit().copy(copy, map - maps_.begin(), tile, copy.is_store() ? nullptr : pointer(copy.mbarrier), origin);
+  unit().copy(copy, map - maps_.begin(), tile, copy.is_store ? nullptr : pointer(copy.mbarrier), origin);
 }
 
 void LlvmMatrixStatements::emit(const ir::TmaStoreWait& /*wait*/) { unit().wait_for_stores(); }

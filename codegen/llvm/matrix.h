@@ -5,7 +5,7 @@
 #pragma GCC visibility push(hidden)
 namespace lanewise::codegen {
 
-/// A target's matrix instructions and copy engine. It need have only what its machines' tables call for.
+/// A target's matrix instructions and TMA. It need have only what its machines' tables call for.
 class LlvmMatrixUnit {
  public:
   virtual ~LlvmMatrixUnit() = default;

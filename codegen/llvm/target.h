@@ -83,6 +83,9 @@ class LlvmTarget {
   virtual void schedule_fence() {}
   /// Comes before the body of each loop.
   virtual void begin_trip(const ir::For& /*loop*/) {}
+  /// The same place in the shared memory of another block of the cluster, whose rank is an i32. A target that
+  /// runs a wide block whole has only the one.
+  virtual llvm::Value* in_cluster_block(llvm::Value* shared, llvm::Value* /*block*/) { return shared; }
 
   /// Starts a copy that gives zeros where `valid` is false.
   virtual void async_copy(llvm::Value* /*to*/, llvm::Value* /*from*/, int /*bytes*/, llvm::Value* /*valid*/) {

@@ -57,21 +57,25 @@ class Lowering {
       monitor_.after(pass.name, plan_);
     }
     for (size_t n = 0; n < plan_.bindings.size(); ++n) bind_argument(n);
-    for (const auto& [stage, nest] : needed_nests(PlanIndex(plan_), machine_)) {
+    const PlanIndex index(plan_);
+    for (const auto& [stage, nest] : needed_nests(index, machine_)) {
       for (const Result& result : stage->results) allocate(result.buffer);
       for (const Buffer& buffer : nest.workspace) allocate(buffer);
-      program_.launches.push_back(lower(*stage, nest));
+      program_.launches.push_back(lower(index, *stage, nest));
     }
     verify(program_);
     return std::move(program_);
   }
 
  private:
-  Launch lower(const Stage& stage, const Nest& nest) {
-    LaunchLowering lowering = {
-        machine_, program_.assumptions,
-        stage,    storage_,
-        nest,     {.name = identifier(stage.name, program_.launches.size()), .body = nest.body}};
+  Launch lower(const PlanIndex& index, const Stage& stage, const Nest& nest) {
+    LaunchLowering lowering = {machine_,
+                               program_.assumptions,
+                               index,
+                               stage,
+                               storage_,
+                               nest,
+                               {.name = identifier(stage.name, program_.launches.size()), .body = nest.body}};
     monitor_.after("build_nest", lowering);
     for (const LaunchPass& pass : launch_passes()) {
       pass.run(lowering);

@@ -19,8 +19,8 @@ using namespace ir;
 bool can_run_wide(const Nest& nest, const Machine& machine) {
   const auto [x, y, z] = nest.block;
   const auto is_shared = [](const Buffer& buffer) { return buffer->space == shared; };
-  return machine.has_tma && y == 1 && z == 1 && x > wide_block::longest_part &&
-         x <= wide_block::parts * wide_block::longest_part && x % wide_block::granule == 0 &&
+  return machine.has_tma && y == 1 && z == 1 && x > wide_block::longest_block &&
+         x <= wide_block::cluster_size * wide_block::longest_block && x % wide_block::granule == 0 &&
          std::ranges::all_of(nest.bound, [](const BoundLoop& loop) { return loop.persistent == 0; }) &&
          std::ranges::none_of(buffers_in(nest.body), is_shared);
 }

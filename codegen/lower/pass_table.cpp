@@ -1,6 +1,7 @@
 #include "codegen/lower/pass_table.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "codegen/lower/machine_limits.h"
 
@@ -49,18 +50,19 @@ using L = LaunchLowering&;
 constexpr LaunchPass on_launch[] = {
     {"check_block", [](L l) { check_block(l.nest, l.machine); }},
     {"count_recomputation", [](L l) { l.launch.recomputations = count_recomputation(l.nest); }},
+    {"explain_matrix_units",
+     [](L l) { l.launch.fall_backs = explain_matrix_units(l.plan, l.stage, l.machine); }},
 
     // Tiles, and statements that a wave or a block runs together.
-    {"expand_matrix_statements", [](L l) { l.launch.body = expand_matrix_statements(l.nest, l.machine); }},
+    {"clear_masked_rows", [](L l) { l.launch.body = clear_masked_rows(l.launch.body, l.nest, l.machine); }},
+    {"expand_matrix_statements",
+     [](L l) {
+       l.launch.body = expand_matrix_statements(l.launch.body, l.nest, l.machine, l.launch.fall_backs);
+     }},
     {"subtile_epilogue", [](L l) { l.launch.body = subtile_epilogue(l.launch.body, l.machine); }},
     {"make_persistent",
      [](L l) { l.launch.body = make_persistent(l.launch.body, l.nest, l.machine, l.stage.launch_per_step); }},
-    {"use_tma",
-     [](L l) {
-       l.nest.body = l.launch.body;
-       if (!l.stage.launch_per_step) l.producer = use_tma(l.nest, l.tensors, l.machine, l.rings);
-       l.launch.body = l.nest.body;
-     }},
+    {"use_tma", [](L l) { l.producer = use_tma(l.launch, l.nest, l.tensors, l.machine); }},
     {"flatten_globals", [](L l) { l.launch.body = flatten_globals(l.launch.body, l.tensors); }},
     {"leave_steps_to_host", leave_steps_to_host},
     {"map_to_grid",
@@ -72,17 +74,19 @@ constexpr LaunchPass on_launch[] = {
     // The loops of one thread.
     {"prepare_register_loops", [](L l) { l.launch.body = prepare_register_loops(l.launch.body); }},
     {"free_accumulators", [](L l) { l.launch.body = free_accumulators(l.launch.body, l.machine); }},
-    {"pipeline", [](L l) { l.rolled = l.launch.body = pipeline(l.launch.body, l.machine, l.rings); }},
-    {"unroll", [](L l) { l.launch.body = unroll(l.launch.body, l.machine); }},
+    {"pipeline", [](L l) { pipeline(l.launch, l.producer, l.machine, l.rings); }},
+    {"unroll", [](L l) { l.rolled = std::exchange(l.launch.body, unroll(l.launch.body, l.machine)); }},
 
     // Straight-line code.
     {"forward_stores", [](L l) { l.launch.body = forward_stores(l.launch.body, l.nest, l.rings); }},
     {"expand_all_reduce", [](L l) { l.launch.body = expand_all_reduce(l.launch, l.machine); }},
     {"lay_out_tiles", lay_out_tiles},
+    {"overlap_tiles", [](L l) { overlap_tiles(l.launch, l.machine); }},
     {"check_shared_memory", [](L l) { check_shared_memory(l.launch, l.tiles, l.rings, l.machine); }},
     {"combine_accesses", [](L l) { l.launch.body = combine_accesses(l.launch.body); }},
     {"share_divisors", [](L l) { l.launch.body = share_divisors(l.launch.body); }},
-    {"insert_barriers", [](L l) { l.launch.body = insert_barriers(l.launch.body, l.rings); }},
+    {"insert_barriers", [](L l) { l.launch.body = insert_barriers(l.launch, l.rings); }},
+    {"split_wide_block", [](L l) { l.launch.body = split_wide_block(l.launch); }},
     {"add_producer",
      [](L l) {
        if (l.producer) add_producer(l.launch, *l.producer);

@@ -17,6 +17,7 @@ struct PlanPass {
 struct LaunchLowering {
   const Machine& machine;
   const ir::Assumptions& assumptions;
+  const ir::PlanIndex& plan;
   const ir::Stage& stage;
   const StorageMap& tensors;
   ir::Nest nest;

@@ -43,10 +43,21 @@ using StorageMap = std::unordered_map<ir::Buffer, Storage>;
 /// Changes nothing. Lists the attached stages that may evaluate more elements than their tensors have.
 std::vector<ir::Recomputation> count_recomputation(const ir::Nest& nest);
 
-/// Turns each Mma into the machine's instructions, and spreads its accumulator over their fragments.
+/// Changes nothing. Says why sums of products in the launch of `root` miss the matrix units.
+std::vector<ir::FallBack> explain_matrix_units(const ir::PlanIndex& plan, const ir::Stage& root,
+                                               const Machine& machine);
+
+/// wgmma reads a shared tile as it is. So where the last terms of a ragged reduction do not count, zeroes
+/// them there.
+///     C += select(k < n, A[m, k], 0) * ..  =>  if n < 64: A[:, n:] = 0; C += A[m, k] * ..
+ir::Stmt clear_masked_rows(const ir::Stmt& body, const ir::Nest& nest, const Machine& machine);
+
+/// Turns each Mma into the machine's instructions, gives each thread its part of each TileLoop, and keeps
+/// distributed tiles in registers. One whose readers cannot reach it by shuffles goes through shared memory.
 ///     for m, n, k in tensorized_wave(16, 8, 16): C[m, n] += A[m, k] * B[n, k]
 ///     =>  a = ldmatrix(A[..]); b = ldmatrix(B[..]); C[0:4] += mma.sync(a, b)
-ir::Stmt expand_matrix_statements(const ir::Nest& nest, const Machine& machine);
+ir::Stmt expand_matrix_statements(ir::Stmt body, const ir::Nest& nest, const Machine& machine,
+                                  std::vector<ir::FallBack>& fall_backs);
 
 /// Where shared memory is short, sends the results of matrix instructions out through a narrower tile.
 ///     tile[:, 0:256] = sums; C[..] = tile  =>  for each half: subtile[:, 0:128] = sums; C[..] = subtile
@@ -61,9 +72,12 @@ struct ProducerWarpgroup {
   ir::Expr id;  // the block's z, once it is there
   int cluster = 1;
 };
-/// Has TMA carry a pipeline of wgmma, if it can. Adds its rings to `rings`.
-std::optional<ProducerWarpgroup> use_tma(ir::Nest& nest, const StorageMap& storage, const Machine& machine,
-                                         std::vector<ir::Buffer>& rings);
+/// In a launch with wgmma, gives TMA each Copy that it can do. There is a producer if a pipeline has one of
+/// them.
+///     for r, c in whole_block(64, 64): tile[r, c] = A[i + r, k + c]  =>  tile = async tma_box(A, origin=[i,
+///     k])
+std::optional<ProducerWarpgroup> use_tma(ir::Launch& launch, const ir::Nest& nest, const StorageMap& tensors,
+                                         const Machine& machine);
 
 /// Turns indices of tensors into offsets, and predicates each read that may fall outside its tensor.
 ///     A[i, k]  =>  A[100 * i + k] if k < 100
@@ -90,7 +104,10 @@ ir::Stmt free_accumulators(const ir::Stmt& body, const Machine& machine);
 /// Loads the tiles of pipelined loops ahead. Adds their shared rings, whose barriers it places, to `rings`.
 ///     for k: fill(tile, k); use(tile)
 ///     =>  fill(ring[0], 0); for k: fill(ring[(k + 1) % 2], k + 1); use(ring[k % 2]); barrier()
-ir::Stmt pipeline(const ir::Stmt& body, const Machine& machine, std::vector<ir::Buffer>& rings);
+/// or, by TMA:
+///     =>  if producer: for k: wait(free); fill(slot)  else: for k: wait(full); use(slot); arrive(free)
+void pipeline(ir::Launch& launch, const std::optional<ProducerWarpgroup>& producer, const Machine& machine,
+              std::vector<ir::Buffer>& rings);
 
 /// Expands unrolled loops, and turns vectorized ones into vector arithmetic between scalar accesses.
 ///     for j in vectorized(2): B[j] = 2 * A[j]  =>  v = 2 * (A[0], A[1]); B[0] = v[0]; B[1] = v[1]
@@ -116,6 +133,11 @@ std::vector<ir::Narrowing> explain_narrowing(const ir::Stmt& rolled, const Stora
 ///     tile[i, j]  =>  tile[33 * i + j]
 ir::Stmt flatten_tiles(const ir::Stmt& body, const StorageMap& tiles);
 
+/// Lets shared tiles that are never live together have the same bytes, if the launch fits only so, or more of
+/// its blocks then do. That costs barriers.
+///     A at 0, B at 32768  =>  A at 0, B at 0
+void overlap_tiles(ir::Launch& launch, const Machine& machine);
+
 /// Joins the neighbouring accesses of straight-line code into aligned vectors.
 ///     B[4 * t] = v[0]; ..; B[4 * t + 3] = v[3]  =>  B[4 * t : +4] = v
 ir::Stmt combine_accesses(const ir::Stmt& body);
@@ -124,9 +146,13 @@ ir::Stmt combine_accesses(const ir::Stmt& body);
 ///     v / d  =>  r = 1 / d; q = v * r; fma(fma(-q, d, v), r, q), where d is in range
 ir::Stmt share_divisors(const ir::Stmt& body);
 
-/// Separates each write to shared memory from the reads around it. Leaves `rings` alone.
+/// Separates each write to shared memory from the reads around it. The pipeliner has done so for `rings`.
 ///     tile[t] = x; y = tile[31 - t]  =>  tile[t] = x; barrier(); y = tile[31 - t]
-ir::Stmt insert_barriers(const ir::Stmt& body, const std::vector<ir::Buffer>& rings);
+ir::Stmt insert_barriers(const ir::Launch& launch, const std::vector<ir::Buffer>& rings);
+
+/// Spreads the exchanges of a wide block (ir/support/wide_block.h) over the shared memory of its cluster.
+///     shared s: f32[64]  =>  shared s: f32[64], of which each block holds 8; ..; barrier()
+ir::Stmt split_wide_block(const ir::Launch& launch);
 
 /// Makes the block one warpgroup longer, and keeps that one out of the others' barriers.
 ///     barrier()  =>  barrier(threads=256)

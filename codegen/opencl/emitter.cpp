@@ -123,9 +123,18 @@ class KernelWriter {
 
   void declare_tiles() {
     for (const auto& [buffer, lanes] : widest_register_accesses(body_)) tiles_[buffer].width = lanes;
+    const bool tiles_overlap = !launch_.shared_offsets.empty();
+    const std::string arena = tiles_overlap ? names_.claim("tiles") : "";
+    if (tiles_overlap)
+      line("__local uchar {}[{}] __attribute__((aligned(16)));", arena, shared_bytes(launch_));
     for (const Buffer& buffer : buffers_in(body_)) {
       if (buffer->space == Space::local) declare_registers(buffer);
       if (buffer->space != Space::shared) continue;
+      if (tiles_overlap) {
+        line("{0} {1} = ({0})({2} + {3});", pointer_type(buffer, 1, false),
+             arrays_[buffer] = names_.claim(buffer->name), arena, launch_.shared_offsets.at(buffer));
+        continue;
+      }
       line("__local {} {}[{}] __attribute__((aligned(16)));", operations_.stored_type({buffer->dtype}),
            arrays_[buffer] = names_.claim(buffer->name), *as_integer(buffer->shape[0]));
     }

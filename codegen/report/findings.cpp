@@ -45,6 +45,7 @@ class Diagnosis {
       if (access.space == Space::global && !access.is_gather && !eviction(access) && !coalescing(access))
         reuse(access);
     }
+    fall_backs();
     spills();
     occupancy();
     idle_hardware();
@@ -78,10 +79,10 @@ class Diagnosis {
     if (access.narrowed.empty()) return;
     const double needless =
         access.requests * (1 - static_cast<double>(access.width_bytes) / access.asked_bytes);
-    add("narrowed", access.tensor, seconds_for_passes(needless),
-        fmt::format("{} are {} bytes wide, not {}: {}.", subject(access), access.width_bytes,
-                    access.asked_bytes, access.narrowed),
-        narrowing_advice(access));
+    add_always("narrowed", access.tensor, seconds_for_passes(needless),
+               fmt::format("{} are {} bytes wide, not {}: {}.", subject(access), access.width_bytes,
+                           access.asked_bytes, access.narrowed),
+               narrowing_advice(access));
   }
 
   static std::string narrowing_advice(const SampledAccess& access) {
@@ -170,6 +171,34 @@ class Diagnosis {
         fmt::format("split so that a block and a thread have larger tiles, and share the reads with "
                     "cache_shared({}, at).",
                     access.tensor));
+  }
+
+  /// Whatever it costs, since the schedule or the data promised more.
+  void add_always(const char* kind, const std::string& tensor, double seconds_lost, std::string problem,
+                  std::string advice) {
+    const auto is_same = [&](const Finding& other) { return other.kind == kind && other.problem == problem; };
+    if (std::ranges::none_of(findings, is_same))
+      findings.push_back({kind, usage_.name, tensor, std::move(problem), std::move(advice), seconds_lost});
+  }
+
+  void fall_backs() {
+    struct Loss {
+      const char *kind, *what;
+      double share;  // of the roofline time
+    };
+    constexpr Loss losses[] = {
+        {"no matrix units", "{} is summed by ordinary arithmetic", 8},
+        {"no TMA", "Threads move the tiles of {}, and TMA does not", 1},
+        {"no multicast", "Each block loads its own tiles of {}", 0.03},
+        {"no async copy", "The tiles of {} pass through registers, and not by cp.async", 0.1},
+        {"operand in registers", "wgmma cannot read {} from its shared tile, so threads load it first", 0.5},
+        {"layout conversion", "{} passes through shared memory, and not from register to register", 0.25}};
+    for (const ir::FallBack& lost : in_.launch.fall_backs) {
+      const auto& [kind, what, share] = losses[static_cast<size_t>(lost.lost)];
+      add_always(kind, lost.tensor, share * floors_.seconds(),
+                 fmt::format("{}: {}.", fmt::format(fmt::runtime(what), lost.tensor), lost.cause),
+                 lost.advice);
+    }
   }
 
   void spills() {

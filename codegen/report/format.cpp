@@ -93,6 +93,9 @@ std::vector<Row> access_table(const Report& report, const LaunchReport& launch) 
 
 std::vector<std::string> notes(const Report& report) {
   std::vector<std::string> lines;
+  if (report.workspace_bytes > 0)
+    lines.push_back(
+        fmt::format("A call takes {} of workspace.", in_bytes(static_cast<double>(report.workspace_bytes))));
   for (const AccessReport& access : report.accesses) {
     if (access.narrowed.empty()) continue;
     std::string line = fmt::format("{} were narrowed from {} bytes to {}: {}.", subject(access),

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "codegen/report/findings.h"
 #include "ir/resources.h"
@@ -87,15 +88,42 @@ void add_traffic(LaunchReport& launch, std::span<const SampledAccess> accesses, 
   for (const auto& [buffer, bytes] : used_and_size) launch.bytes += std::min(bytes.first, bytes.second);
 }
 
+double peak_flops_for(const Sample& seen, const Machine& machine) {
+  if (machine.flops == 0 || (seen.matrix_work == 0 && seen.f64_operations == 0)) return machine.flops;
+  // Each kind of unit works beside the others.
+  const auto seconds = [](double work, double rate) { return rate > 0 ? work / rate : 0; };
+  return (seen.operations + seen.matrix_operations) /
+         std::max({seconds(seen.operations, machine.flops), seconds(seen.f64_operations, machine.f64_flops),
+                   seconds(seen.matrix_work, machine.matrix_flops)});
+}
+
+/// A call holds each buffer from the first launch that takes it to the last.
+int64_t peak_workspace(const ir::Program& program, const HostValues& values) {
+  std::unordered_map<ir::Buffer, std::pair<size_t, size_t>> lifetimes;
+  for (size_t n = 0; n < program.launches.size(); ++n) {
+    for (const ir::Buffer& buffer : program.launches[n].buffers)
+      lifetimes.try_emplace(buffer, n, n).first->second.second = n;
+  }
+  std::vector<double> changes(program.launches.size() + 1);
+  for (const ir::Buffer& buffer : program.workspace) {
+    if (!lifetimes.contains(buffer)) continue;
+    const double bytes = static_cast<double>(host_value(buffer->shape[0], values)) * size_of(buffer->dtype);
+    changes[lifetimes[buffer].first] += bytes;
+    changes[lifetimes[buffer].second + 1] -= bytes;
+  }
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+  return static_cast<int64_t>(std::clamp(std::ranges::max(changes), 0.0, 0x1p62));
+}
+
 void add_launch(Report& report, const ir::Launch& launch, const Registers& registers,
                 const HostValues& values) {
   const Machine& machine = report.machine;
-  const int parts = ir::wide_block::parts_of(launch.block[0]);
+  const int cluster = ir::wide_block::blocks_for(launch.block[0]);
   LaunchReport& usage = report.launches.emplace_back(
       LaunchReport{{registers.count, registers.spill_bytes, ir::shared_bytes(launch)},
                    launch.name,
-                   launch.threads() / parts,
-                   static_cast<double>(parts)});
+                   launch.threads() / cluster,
+                   static_cast<double>(cluster)});
   for (const ir::Expr& extent : launch.grid)
     usage.blocks *= static_cast<double>(std::max<int64_t>(host_value(extent, values), 0));
   find_occupancy(usage, machine);
@@ -103,10 +131,7 @@ void add_launch(Report& report, const ir::Launch& launch, const Registers& regis
   Sample seen = sample(launch, machine, values, cache_share(usage, machine));
   usage.operations = seen.operations + seen.matrix_operations;
   usage.matrix_operations = seen.matrix_operations;
-  usage.peak_flops = seen.matrix_work > 0
-                         ? usage.operations / std::max(seen.operations / machine.flops,
-                                                       seen.matrix_work / machine.matrix_flops)
-                         : machine.flops;
+  usage.peak_flops = peak_flops_for(seen, machine);
   usage.barriers_per_trip = seen.barriers_per_trip;
   add_traffic(usage, seen.accesses, values);
   const Floors floors = floors_of(usage, machine);
@@ -175,6 +200,7 @@ Report make_report(const ir::Program& program, const Machine& machine, std::span
     add_launch(report, program.launches[n], registers.empty() ? Registers{} : registers[n], values);
   }
   add_up(report);
+  report.workspace_bytes = peak_workspace(program, values);
   if (!report.launches.empty() && host_value(program.condition, values) == 0) {
     report.findings.insert(report.findings.begin(), other_variant(report));
   }

@@ -61,7 +61,7 @@ struct Usage {
 
   double operations = 0;         // on data; a fused multiply-add counts as two
   double matrix_operations = 0;  // the part of them that matrix instructions do
-  double peak_flops = 0;         // of the machine, for this mix of the two; 0 if unknown
+  double peak_flops = 0;         // of the machine, for this mix of f32, f64 and matrix work; 0 if unknown
   double bytes = 0;              // of global memory, each counted once
   double fetched_bytes = 0;      // over all accesses; of two schedules, the lower walks memory better
   std::optional<double> roofline_seconds;  // unknown for a machine without typical rates
@@ -91,6 +91,8 @@ struct Report : Usage {
   std::string kernel;
   Machine machine;
   std::map<std::string, int64_t> sizes;  // the run-time sizes that the figures are for
+  /// The most global memory that a call holds at one time for tensors that are no arguments.
+  int64_t workspace_bytes = 0;
   std::vector<LaunchReport> launches;
   std::vector<AccessReport> accesses;
   std::vector<RecomputationReport> recomputations;

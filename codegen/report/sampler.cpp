@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "codegen/analysis/queries.h"
 #include "codegen/analysis/vector_access.h"
+#include "codegen/report/operations.h"
 #include "codegen/report/requests.h"
 #include "codegen/report/wave_values.h"
 #include "ir/matrix_statements.h"
@@ -21,11 +23,6 @@ constexpr int most_waves = 64;               // only a block that runs as a clus
 constexpr int64_t requests_per_wave = 2048;  // or one of each access, if that is more
 constexpr int64_t most_repeats = 64;         // of one statement
 
-bool is_arithmetic(const Expr& e) {
-  return is_lanewise(e->op) && e->op != Op::Cast && e->op != Op::Select && !is_index(e) &&
-         e->dtype() != bool_;
-}
-
 /// A statement, with what stays the same each time that it runs.
 struct Step {
   struct Site {
@@ -37,7 +34,9 @@ struct Step {
 
   Stmt statement;
   std::vector<Site> sites;
-  double operations = 0, matrix_operations = 0, matrix_work = 0;  // for each thread
+  Operations operations;  // these three for each thread
+  double matrix_operations = 0, matrix_work = 0;
+  std::vector<int64_t> phases;  // of a loop: the trips from which on it runs other statements
   std::vector<std::vector<Step>> bodies;
   double inner_trips = 1;  // the most times that its bodies run a statement, roughly
 };
@@ -72,16 +71,20 @@ class Sampler {
       run_wave(block, n == 0 ? 0 : n * (waves - 1) / others,
                n == 0 ? launched : launched * (waves - 1) / others);
     }
-    return {RequestTally::summarise(tallies_, machine_), operations_, barriers_per_trip_, matrix_operations_,
+    return {RequestTally::summarise(tallies_, machine_),
+            operations_,
+            barriers_per_trip_,
+            f64_operations_,
+            matrix_operations_,
             matrix_work_};
   }
 
  private:
   void add_site(Step& step, const Buffer& buffer, const Expr& index, const Expr& predicate, Type type,
                 bool is_store) {
-    const bool is_async =
-        (as<AsyncCopy>(step.statement) != nullptr || as<TmaCopy>(step.statement) != nullptr) &&
-        buffer->space != Space::local;
+    const auto* copy = as<AsyncCopy>(step.statement);
+    const bool is_async = as<TmaCopy>(step.statement) != nullptr ||
+                          (copy != nullptr && (is_store || buffer == copy->source->buffer));
     step.sites.push_back({tallies_.size(), buffer, index, predicate});
     tallies_.emplace_back(SampledAccess{{.launch = launch_.name,
                                          .tensor = buffer->tensor,
@@ -99,20 +102,37 @@ class Sampler {
     return can_evaluate(loop.extent) ? std::max<int64_t>(host_value(loop.extent, host_), 1) : 1;
   }
 
+  /// A sliding window stores nothing until it is full, for example. Trips from there on are no sample of
+  /// those before.
+  static std::vector<int64_t> phases_of(const For& loop) {
+    constexpr size_t most_phases = 4;
+    std::set<int64_t> starts;
+    for (const Stmt& s : statements(loop.body)) {
+      const auto* choice = as<If>(s);
+      for (const Expr& condition : choice != nullptr ? conjuncts(choice->condition) : Exprs{}) {
+        const std::optional<LinearComparison> comparison = linear_comparison(condition, loop.var);
+        const std::optional<int64_t> rest = comparison ? as_integer(comparison->rest) : std::nullopt;
+        if (rest && comparison->coefficient < 0 && starts.size() < most_phases)
+          starts.insert(floor_div(*rest, -comparison->coefficient) + 1);
+      }
+    }
+    return {starts.upper_bound(0), starts.end()};
+  }
+
   /// False unless it is a statement whose Loads only name places.
   bool add_unit_work(Step& step) {
     return match(
         step.statement,
         [&](const MatrixMultiply& multiply) {
           const MatrixShape& shape = *multiply.instruction;
-          step.matrix_operations = 2.0 * shape.c.slots() * shape.k;
-          step.matrix_work = step.matrix_operations * size_of(shape.operand) / 2;
+          step.matrix_operations = 2.0 * shape.c.fragment.slots() * shape.k;
+          step.matrix_work = step.matrix_operations * size_of(shape.a.type) / 2;
           return true;
         },
         [&](const TmaCopy& copy) {
           const Type chunk = {copy.tensor->dtype(), widest_lanes(copy.tensor->dtype())};
           const BoxElement element = element_of(copy, lane_ * chunk.lanes);
-          add_site(step, copy.tensor->buffer, element.in_tensor, element.exists, chunk, copy.is_store());
+          add_site(step, copy.tensor->buffer, element.in_tensor, element.exists, chunk, copy.is_store);
           step.sites.back().whole_requests = static_cast<double>(elements_of(copy)) / chunk.lanes /
                                              machine_.wave_size / (copy.issuer < 0 ? 1 : launch_.cluster);
           return true;
@@ -123,8 +143,10 @@ class Sampler {
 
   std::vector<Step> steps_of(const Stmt& body) {
     std::vector<Step> steps;
+    OperationCounter counter;
     for (const Stmt& s : statements(body)) {
-      Step& step = steps.emplace_back(Step{s});
+      Step& step = steps.emplace_back(Step{.statement = s, .operations = counter.count(s)});
+      if (const auto* loop = as<For>(s)) step.phases = phases_of(*loop);
       if (add_unit_work(step)) continue;
       const auto* copy = as<AsyncCopy>(s);
       ExprSet seen;
@@ -132,7 +154,6 @@ class Sampler {
         if (is_index(operand) && !operand->reads_memory) continue;
         for_each_node(operand, [&](const Expr& e) {
           if (!seen.insert(e).second) return;
-          if (is_arithmetic(e)) step.operations += e->type.lanes * (e->op == Op::Fma ? 2 : 1);
           if (e->op != Op::Load) return;
           add_site(step, e->buffer, e->indices()[0],
                    copy ? e->predicate() && copy->predicate : e->predicate(), e->type, false);
@@ -178,29 +199,38 @@ class Sampler {
     if (site.buffer->space == Space::local) return tally.add({}, weight, machine_, *cache_);
     const Mask active = values_.where(mask, site.predicate);
     if (std::ranges::count(active, true) == 0) return;
-    const LaneValues& index = values_(site.index);
-    if (index.empty()) tally.mark_as_gather();
+    const auto [index, is_scattered] = values_.offsets(site.index);
+    if (is_scattered) tally.mark_as_gather();
     std::vector<std::optional<int64_t>> addresses(mask.size());
     for (size_t lane = 0; lane < mask.size(); ++lane) {
       if (!active[lane]) continue;
-      addresses[lane] = index.empty() ? lane * machine_.line_bytes
-                                      : static_cast<uint64_t>(index[lane]) * size_of(site.buffer->dtype);
+      addresses[lane] = static_cast<uint64_t>(index[lane]) * size_of(site.buffer->dtype);
     }
     tally.add(addresses, weight, machine_, *cache_);
   }
 
-  /// Inner loops get the repeats first, since whole sweeps show what stays in the cache. A loop that is cut
-  /// short runs its middle trips, which are typical of a triangle too.
   void run_loop(const Step& step, const For& loop, const Mask& mask, double weight, int64_t repeats) {
     LaneValues extents = values_(loop.extent);
     extents.resize(mask.size(), 1);
-    int64_t longest = 0;
+    int64_t longest = 0, start = 0;
     for (size_t lane = 0; lane < mask.size(); ++lane)
       longest = std::max(longest, mask[lane] ? extents[lane] : 0);
-    if (longest == 0) return;
+    for (size_t phase = 0; start < longest; ++phase) {
+      const int64_t end = phase < step.phases.size() ? std::min(step.phases[phase], longest) : longest;
+      run_trips(step, extents, start, end, mask, weight, repeats);
+      start = end;
+    }
+  }
+
+  /// Inner loops get the repeats first, since whole sweeps show what stays in the cache. A run of trips that
+  /// is cut short keeps its middle ones, which are typical of a triangle too.
+  void run_trips(const Step& step, const LaneValues& extents, int64_t start, int64_t end, const Mask& mask,
+                 double weight, int64_t repeats) {
+    const For& loop = *as<For>(step.statement);
+    const int64_t longest = end - start;
     const auto affordable = static_cast<int64_t>(static_cast<double>(repeats) / step.inner_trips);
     const int64_t trips = std::clamp<int64_t>(affordable, 1, longest),
-                  first = (longest - trips) / 2 / trips * trips;
+                  first = start + (longest - trips) / 2 / trips * trips;
     const double scale = static_cast<double>(longest) / static_cast<double>(trips);
     const int outer_barriers = std::exchange(barriers_, 0);
     for (int64_t trip = first; trip < first + trips; ++trip) {
@@ -223,7 +253,8 @@ class Sampler {
     if (active == 0) return;
     const size_t mark = values_.mark();
     for (const Step& step : steps) {
-      operations_ += step.operations * active * weight;
+      operations_ += step.operations.all * active * weight;
+      f64_operations_ += step.operations.in_f64 * active * weight;
       matrix_operations_ += step.matrix_operations * active * weight;
       matrix_work_ += step.matrix_work * active * weight;
       for (const Step::Site& site : step.sites) {
@@ -231,7 +262,7 @@ class Sampler {
                                 : request(site, mask, weight);
       }
       match(
-          step.statement, [&](const Let& let) { values_.define(let.var, LaneValues(values_(let.value))); },
+          step.statement, [&](const Let& let) { values_.let(let.var, let.value); },
           [&](const Barrier&) { ++barriers_; },
           [&](const Block&) { run(step.bodies[0], mask, weight, repeats); },
           [&](const For& loop) { run_loop(step, loop, mask, weight, repeats); },
@@ -254,7 +285,7 @@ class Sampler {
 
   WaveValues values_{0};
   std::optional<WaveCache> cache_;
-  double operations_ = 0, matrix_operations_ = 0, matrix_work_ = 0, most_barriers_ = 0;
+  double operations_ = 0, f64_operations_ = 0, matrix_operations_ = 0, matrix_work_ = 0, most_barriers_ = 0;
   int barriers_ = 0, barriers_per_trip_ = 0;
 };
 

@@ -24,6 +24,7 @@ struct Sample {
   std::vector<SampledAccess> accesses;  // in program order
   double operations = 0;
   int barriers_per_trip = 0;
+  double f64_operations = 0;  // a part of `operations`
   double matrix_operations = 0;
   double matrix_work = 0;  // the same, weighted by the width of their operands against f16
 };

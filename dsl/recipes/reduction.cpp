@@ -3,60 +3,13 @@
 #include <algorithm>
 
 #include "dsl/recipes/recipe.h"
+#include "dsl/recipes/reduction_chain.h"
 #include "ir/plan/queries.h"
 #include "ir/support/wide_block.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
 namespace {
-
-/// A stage of the chain.
-struct Link {
-  Structure stage;
-  Axes outer, inner;
-};
-
-/// The reader's axes that index a reduction, if they are just that: one for each of its dimensions.
-std::optional<Axes> plain_axes(const Structure& reader, const Read& read) {
-  for (const size_t axis : read.axes) {
-    if (std::ranges::count(read.indices, reader.stage.axes[axis].var) != 1) return std::nullopt;
-  }
-  return read.axes.size() == read.indices.size() ? std::optional(read.axes) : std::nullopt;
-}
-
-/// The root, then the reductions that serve each of its problems and nothing else, consumers first.
-std::vector<Link> chain_of(const Recipe& recipe) {
-  const Structure& root = recipe.root;
-  std::vector<Link> chain = {{root, root.spatial, root.reduced}};
-  const std::vector<ir::Stage>& stages = recipe.s.plan().stages;
-  constexpr size_t longest_chain = 8;
-  for (auto stage = stages.rbegin(); stage != stages.rend() && chain.size() < longest_chain; ++stage) {
-    if (!stage->reducer) continue;
-    size_t readers = 0;
-    bool fits = true;
-    Link head = chain[0];
-    for (const Link& link : chain) {
-      bool reads_it = false;
-      for (const Read& read : link.stage.reads) {
-        if (!ir::produces(*stage, read.buffer)) continue;
-        const std::optional<Axes> axes = plain_axes(link.stage, read);
-        const bool sets_problems = axes && chain.size() == 1 && !root.stage.reducer && head.inner.empty();
-        if (sets_problems) head = {root, *axes, without(root.spatial, *axes)};
-        fits = fits && axes == (&link == chain.data() ? head.outer : link.outer);
-        reads_it = true;
-      }
-      readers += reads_it ? 1 : 0;
-    }
-    if (readers == 0 || !fits || head.inner.empty() || !is_movable(recipe.s, *stage) ||
-        readers_of(recipe.s, *stage).size() != readers)
-      continue;
-    const Structure producer(recipe.s, *stage);
-    if (!producer.is_bounded() || as_contraction(producer)) continue;
-    chain[0] = head;
-    chain.push_back({producer, producer.spatial, producer.reduced});
-  }
-  return chain;
-}
 
 /// How a block covers its problems.
 struct Cover {
@@ -94,26 +47,14 @@ class ChainSchedule {
 
   void apply() {
     const Cover cover = along_rows_ ? cover_for_rows() : cover_for_columns();
-    if (factor(cover)) return;
-    const Link& head = chain_[0];
-    std::vector<Loop> outer, lanes = root().loops(together_);
-    s_.reorder(root().loops(head.outer) + lanes + root().loops(head.inner));
-    if (head.outer.empty()) {
-      outer = {root().loop(head.inner[0])};
-    } else {
-      const auto [block, thread, lane] =
-          s_.split(recipe_.join(root().loops(head.outer)), {infer, cover.outer_threads, cover.outer_lanes});
-      s_.bind_thread(block, block_x);
-      s_.bind_thread(thread, along_rows_ ? thread_y : thread_x);
-      lanes.push_back(lane);
-      outer = {thread};
-    }
-    walk_inner(head, lanes, cover);
+    if (split_across_blocks(cover)) return;
+    const auto [problem, lanes] = deal_problems(cover);
+    walk_inner(chain_[0], lanes, cover);
     for (const Link& link : std::span(chain_).subspan(1)) {
-      s_.compute_at(link.stage.tensor, outer[0], {.scope = local});
+      s_.compute_at(link.stage.tensor, problem, {.scope = local});
       walk_inner(link, link.stage.loops(link.outer), cover);
     }
-    if (chain_.size() > 1 && cover.is_resident) keep_rows(outer[0]);
+    if (chain_.size() > 1 && cover.is_resident) keep_rows(problem);
   }
 
  private:
@@ -147,7 +88,7 @@ class ChainSchedule {
     return power_of_two(lanes, 1, room / (bytes * root().points(together_)));
   }
 
-  void finish(Cover& cover, int64_t usual_steps) const {
+  void choose_steps(Cover& cover, int64_t usual_steps) const {
     const int64_t steps = ir::ceil_div(length_, cover.inner_threads * cover.inner_lanes);
     const int64_t elements = steps * cover.inner_lanes * cover.outer_lanes * root().points(together_);
     const bool is_large_block = cover.inner_threads * cover.outer_threads > 512;
@@ -163,45 +104,61 @@ class ChainSchedule {
   }
 
   [[nodiscard]] Cover cover_for_rows() const {
-    Cover cover = {.inner_lanes = row_length_ == ir::Expr(0) ? lanes_ : aligned_lanes(row_length_, lanes_)};
-    const Link& first = chain_.back();
-    if (first.inner.size() > 1)
-      cover.inner_lanes =
-          aligned_lanes(first.stage.stage.axes[first.inner.back()].var->var->extent, cover.inner_lanes);
+    Cover cover = {.inner_lanes = lanes_along_row()};
     if (all_problems_read_the_same())
       cover.outer_lanes = recipe_.choose(
           "rows", {power_of_two(problems_ / (8 * int64_t{recipe_.machine.processors}), 1, 8), 1, 4, 8});
-    const int64_t vectors = ir::ceil_div(length_, cover.inner_lanes),
-                  groups = ir::ceil_div(problems_, cover.outer_lanes);
-    // Few problems get more threads each, and a lone reduction needs fewer than a chain does to hide its
-    // latency.
-    const int64_t each = std::max<int64_t>(4, 16 / cover.inner_lanes);
-    const int64_t to_fill = std::min(machine_threads() / groups, vectors);
-    const int64_t most = !is_constant() ? 128 : chain_.size() == 1 ? 256 : length_ <= 65536 ? 512 : 1024;
-    const int64_t usual = power_of_two(
-        std::max({ir::ceil_div(vectors, each), to_fill, std::min<int64_t>(vectors, 32 / cover.inner_lanes)}),
-        1,
-        std::min(
-            {root().is_bounded() ? most : 32, most_threads(), recipe_.machine.has_shuffles ? most : 512}));
-    cover.inner_threads =
-        recipe_.choose("row_threads", {usual, std::max<int64_t>(usual / 2, 1),
-                                       std::min(usual * 2, most_threads()), std::max<int64_t>(usual / 4, 1)});
-    // A row that one processor's cache cannot hold is spread over several, each of which then has room for
-    // parts of other rows to work on meanwhile.
-    // So is one of scalar reads that then fits in registers.
-    if (chain_.size() > 1 && is_constant() && recipe_.machine.has_tma &&
-        (length_ * 16 / lanes_ > recipe_.machine.costs.reduction.cached_row_bytes ||
-         (cover.inner_lanes == 1 && length_ > 32768))) {
-      constexpr int64_t wide = 2 * int64_t{ir::wide_block::longest_part};
-      cover.inner_threads =
-          recipe_.choose("wide_threads", {cover.inner_lanes > 1 || length_ <= 32 * wide ? wide : 2 * wide,
-                                          wide, 2 * wide, cover.inner_threads});
-    }
-    const int64_t rows = power_of_two(groups / recipe_.machine.processors, 1, 1024);
-    cover.outer_threads = std::clamp<int64_t>(std::min<int64_t>(128, most_threads()) / cover.inner_threads, 1,
-                                              std::max<int64_t>(rows, 32 / cover.inner_threads));
-    finish(cover, cover.inner_lanes > 1 ? 4 : 8);
+    const int64_t groups = ir::ceil_div(problems_, cover.outer_lanes);
+    cover.inner_threads = threads_for_row(cover.inner_lanes, groups);
+    if (needs_wide_block(cover.inner_lanes)) cover.inner_threads = threads_for_wide_row(cover);
+    cover.outer_threads = rows_for_block(cover.inner_threads, groups);
+    choose_steps(cover, cover.inner_lanes > 1 ? 4 : 8);
     return cover;
+  }
+
+  /// The widest vector that is aligned in every row.
+  [[nodiscard]] int64_t lanes_along_row() const {
+    const int64_t lanes = row_length_ == ir::Expr(0) ? lanes_ : aligned_lanes(row_length_, lanes_);
+    const Link& first = chain_.back();
+    if (first.inner.size() <= 1) return lanes;
+    return aligned_lanes(first.stage.stage.axes[first.inner.back()].var->var->extent, lanes);
+  }
+
+  /// Few problems get more threads each, and a lone reduction needs fewer than a chain does to hide its
+  /// latency.
+  [[nodiscard]] int64_t threads_for_row(int64_t lanes, int64_t groups) const {
+    const int64_t vectors = ir::ceil_div(length_, lanes);
+    const int64_t to_cover = ir::ceil_div(vectors, std::max<int64_t>(4, 16 / lanes));
+    const int64_t to_fill_machine = std::min(machine_threads() / groups, vectors);
+    const int64_t to_coalesce = std::min<int64_t>(vectors, 32 / lanes);
+    const int64_t most = !is_constant() ? 128 : chain_.size() == 1 ? 256 : length_ <= 65536 ? 512 : 1024;
+    const int64_t limit = std::min(
+        {root().is_bounded() ? most : 32, most_threads(), recipe_.machine.has_shuffles ? most : 512});
+    const int64_t usual = power_of_two(std::max({to_cover, to_fill_machine, to_coalesce}), 1, limit);
+    return recipe_.choose("row_threads",
+                          {usual, std::max<int64_t>(usual / 2, 1), std::min(usual * 2, most_threads()),
+                           std::max<int64_t>(usual / 4, 1)});
+  }
+
+  /// A row that one processor's cache cannot hold is spread over a cluster, each block of which then has room
+  /// for parts of other rows to work on meanwhile. So is one of scalar reads that then fits in registers.
+  [[nodiscard]] bool needs_wide_block(int64_t lanes) const {
+    return chain_.size() > 1 && is_constant() && recipe_.machine.has_tma &&
+           (length_ * 16 / lanes_ > recipe_.machine.costs.reduction.cached_row_bytes ||
+            (lanes == 1 && length_ > 32768));
+  }
+
+  [[nodiscard]] int64_t threads_for_wide_row(const Cover& cover) const {
+    constexpr int64_t wide = 2 * int64_t{ir::wide_block::longest_block};
+    const int64_t usual = cover.inner_lanes > 1 || length_ <= 32 * wide ? wide : 2 * wide;
+    return recipe_.choose("wide_threads", {usual, wide, 2 * wide, cover.inner_threads});
+  }
+
+  /// Short rows share a block, while that leaves a block for each processor.
+  [[nodiscard]] int64_t rows_for_block(int64_t row_threads, int64_t groups) const {
+    const int64_t rows = power_of_two(groups / recipe_.machine.processors, 1, 1024);
+    return std::clamp<int64_t>(std::min<int64_t>(128, most_threads()) / row_threads, 1,
+                               std::max<int64_t>(rows, 32 / row_threads));
   }
 
   [[nodiscard]] Cover cover_for_columns() const {
@@ -212,7 +169,7 @@ class ChainSchedule {
                                           : aligned_lanes(root().stage.axes[outer.back()].extent, lanes_));
     const int64_t lanes = exchangeable(cover.outer_lanes, cover.inner_threads * cover.outer_threads);
     if (cover.inner_threads > 1) cover.outer_lanes = lanes;
-    finish(cover, 8);
+    choose_steps(cover, 8);
     return cover;
   }
 
@@ -232,7 +189,8 @@ class ChainSchedule {
     return cover;
   }
 
-  [[nodiscard]] bool factor(const Cover& cover) const {
+  /// Split-K: where the problems are too few to fill the machine, a second launch adds up the blocks' totals.
+  [[nodiscard]] bool split_across_blocks(const Cover& cover) const {
     if (chain_.size() > 1 || !recipe_.may_factor || !root().is_bounded() ||
         root().spatial.size() == ir::limits::rank)
       return false;
@@ -247,6 +205,21 @@ class ChainSchedule {
         recipe_.choose("parts", {usual, std::max<int64_t>(usual / 2, 1), std::min(usual * 2, most), 1});
     if (parts > 1) recipe_.factor_reduction(recipe_.join(root().loops(root().reduced)), parts, run);
     return parts > 1;
+  }
+
+  /// Deals the root's outer axes out to blocks and threads. Returns the loop that picks a thread's problems,
+  /// and the loops over them.
+  std::pair<Loop, std::vector<Loop>> deal_problems(const Cover& cover) {
+    const Link& head = chain_[0];
+    std::vector<Loop> lanes = root().loops(together_);
+    s_.reorder(root().loops(head.outer) + lanes + root().loops(head.inner));
+    if (head.outer.empty()) return {root().loop(head.inner[0]), lanes};
+    const auto [block, thread, lane] =
+        s_.split(recipe_.join(root().loops(head.outer)), {infer, cover.outer_threads, cover.outer_lanes});
+    s_.bind_thread(block, block_x);
+    s_.bind_thread(thread, along_rows_ ? thread_y : thread_x);
+    lanes.push_back(lane);
+    return {thread, lanes};
   }
 
   /// Deals a stage's inner axes out to the threads, with `lanes` of its outer loops innermost.
@@ -264,12 +237,15 @@ class ChainSchedule {
     if (!is_scalar) s_.vectorize(along_rows_ || lanes.empty() ? lane : lanes.back());
     // Each pass over a row starts with what the one before it left in the cache.
     if (!cover.is_resident && (&chain_.back() - &link) % 2 == 1) s_.reverse(trip);
-    if (cover.is_resident || link.inner.size() > 1 || !link.stage.is_bounded()) return;
-    // All of a trip's loads start together, whatever branches its arithmetic has.
+    if (!cover.is_resident && link.inner.size() <= 1 && link.stage.is_bounded()) load_ahead(link, trip);
+  }
+
+  /// All of a trip's loads start together, whatever branches its arithmetic has.
+  void load_ahead(const Link& link, const Loop& trip) {
     const Read* read = link.stage.dominant_read();
     const ir::Stage* producer = read != nullptr ? ir::producer_of(s_.plan(), read->buffer) : nullptr;
     if (read == nullptr || read->in_long_loop || (producer != nullptr && producer->attachment)) return;
-    if (recipe_.attempt([&, at = trip] { s_.cache_local(Tensor(read->buffer), at); }))
+    if (recipe_.attempt([&] { s_.cache_local(Tensor(read->buffer), trip); }))
       s_.pipeline(trip, static_cast<int>(
                             recipe_.choose("buffers", {chain_.size() > 1 && is_constant() ? 2 : 1, 1, 2})));
   }

@@ -63,14 +63,6 @@ void require_independent_blocks(const PlannedLoop& loop) {
                   loop.name));
 }
 
-/// Null if the stage has no loop on that axis.
-const PlannedLoop* loop_bound_to(const ir::Stage& stage, ThreadAxis axis) {
-  const auto found = std::ranges::find_if(stage.loops, [&](const PlannedLoop& loop) {
-    return loop.kind == LoopKind::bound && loop.axis == axis;
-  });
-  return found == stage.loops.end() ? nullptr : &*found;
-}
-
 /// The stage that has all of `loops`, and their positions in it.
 std::pair<size_t, std::vector<size_t>> find_loops(const Edit& edit, const std::vector<Loop>& loops) {
   if (loops.empty()) throw Refusal("no loop was given");
@@ -273,7 +265,7 @@ void Schedule::bind_thread(const Loop& loop, ThreadAxis axis) {
                       "bind a parallel loop",
                       loop.name, stage.name));
     }
-    if (const PlannedLoop* other = loop_bound_to(stage, axis)) {
+    if (const PlannedLoop* other = ir::loop_bound_to(stage, axis)) {
       throw Refusal(
           fmt::format("{} is already bound to {}, and two nested loops cannot share an axis; fuse them, or "
                       "use another axis",
@@ -294,7 +286,7 @@ void Schedule::persistent(const Loop& loop, const PersistentOptions& options) {
     if (planned.kind != LoopKind::bound || !is_block_axis(planned.axis)) {
       require_concurrent(stage, planned);
       require_independent_blocks(planned);
-      if (const PlannedLoop* other = loop_bound_to(stage, block_x)) {
+      if (const PlannedLoop* other = ir::loop_bound_to(stage, block_x)) {
         throw Refusal(fmt::format("{} is already bound to block_x; bind {} to another block axis first",
                                   other->name, loop.name));
       }

@@ -46,7 +46,7 @@ void check_options(const Tensor& tensor, const SharedCacheOptions& options) {
                               fmt::join(options.order, ", "), dimensions.size(), tensor.name()));
   }
   const auto [kind, elements] = options.layout;
-  if (kind == SharedLayout::Kind::tma_swizzled) throw Refusal("only tensorize lays a tile out in panels");
+  if (kind == SharedLayout::Kind::tma_swizzled) throw Refusal("only tensorize gives a tile TMA's swizzle");
   constexpr int64_t most = 1024;
   if (kind == SharedLayout::Kind::padded && (elements < 0 || elements > most)) {
     throw Refusal(fmt::format("a row's padding is 0 to {} elements, not {}", most, elements));

@@ -128,7 +128,7 @@ class Schedule {
   /// Both return the copy, which serves every read of `tensor` under `at`.
   Tensor cache_shared(const Tensor& tensor, const Loop& at, const SharedCacheOptions& options = {});
   Tensor cache_local(const Tensor& tensor, const Loop& at, const LocalCacheOptions& options = {});
-  /// Gathers the results made under `at` in a tile, and stores them together.
+  /// Keeps the results made under `at` in a tile, and stores them together.
   void cache_write(const Tensor& tensor, const Loop& at, const CacheWriteOptions& options = {});
   /// Fills the caches at `loop` ahead of their use, in a ring of `buffers` tiles.
   void pipeline(const Loop& loop, int buffers);

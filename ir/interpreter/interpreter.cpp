@@ -33,6 +33,17 @@ struct ArrayShape {
   }
 };
 
+void note_overlaps(const Launch& launch, const std::vector<Place*>& places) {
+  for (Place* place : places) {
+    for (const Place* other : places) {
+      if (place->buffer->space == shared && other->buffer->space == shared &&
+          overlap(launch, place->buffer, other->buffer))
+        place->overlaps.emplace_back(
+            other, launch.shared_offsets.at(place->buffer) - launch.shared_offsets.at(other->buffer));
+    }
+  }
+}
+
 class Interpreter {
  public:
   Interpreter(const Program& program, const Invocation& invocation)
@@ -145,12 +156,13 @@ class Interpreter {
       const Launch& launch = program_.launches[n];
       Grid& grid = grids.emplace_back(Grid{.launch = launch.name});
       std::ranges::copy(launch.block, grid.threads.begin());
-      std::vector<const Place*> places;
+      std::vector<Place*> places;
       for (const Buffer& buffer : codes_[n].buffers) {
         if (buffer->space == Space::shared && !storage_of_.contains(buffer)) allocate(buffer);
         Storage* storage = buffer->space == Space::local ? nullptr : storage_of_.at(buffer);
         places.push_back(&memory.add_place({buffer, &grid, storage, inputs_.contains(buffer)}));
       }
+      note_overlaps(launch, places);
       for (int64_t step = 0, steps = value_of(launch.steps); step < steps; ++step) {
         values_[launch.step] = {step};
         std::ranges::transform(launch.grid, grid.blocks.begin(), [&](const Expr& e) { return value_of(e); });

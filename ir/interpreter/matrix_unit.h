@@ -26,6 +26,7 @@ class MatrixUnit {
     const Instruction* in;
     int64_t a, b, group;
     int64_t copies_before;
+    std::vector<Value> a_in_registers;
   };
   struct Wave {
     std::deque<Multiply> running;
@@ -35,7 +36,9 @@ class MatrixUnit {
 
   std::vector<Value> read_swizzled(const Expr& start, int64_t offset, bool transposed, int rows, int depth,
                                    uint32_t thread, int64_t copies_before);
-  void issue(const Instruction& in, std::span<Value* const> frames, Wave& wave);
+  [[nodiscard]] std::vector<Value> first_operand(const Instruction& in, const MatrixShape& shape,
+                                                 std::span<Value* const> frames, uint32_t first) const;
+  void issue(const Instruction& in, const MatrixShape& shape, std::span<Value* const> frames, uint32_t first);
   void wait(int pending, std::span<Value* const> frames, uint32_t first);
 
   const Dispatch& dispatch_;

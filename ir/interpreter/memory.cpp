@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <utility>
+
 namespace lanewise::ir::interpreter {
 namespace {
 
@@ -28,6 +31,13 @@ Value poison(Poison::Cause cause, const Place& place, int64_t offset, uint32_t r
            .writer = writer}};
 }
 
+/// Distributed shared memory is read anywhere, but a block stores only to its own.
+void check_own_block(const Place& place, int64_t offset, uint32_t thread) {
+  const int64_t blocks = place.buffer->cluster_blocks, threads = place.grid->block_size();
+  if (offset * blocks / (place.storage->last + 1) == thread % threads * blocks / threads) return;
+  throw Fault{fmt::format("a write to {}, which another block of the cluster holds", element(place, offset))};
+}
+
 }  // namespace
 
 std::array<int64_t, 3> coordinates_of(int64_t number, const std::array<int64_t, 3>& extents) {
@@ -39,7 +49,7 @@ std::string Grid::describe(int64_t thread) const {
                      point(thread % block_size(), threads));
 }
 
-const Place& Memory::add_place(Place place) {
+Place& Memory::add_place(Place place) {
   place.number = places_.size();
   return places_.emplace_back(std::move(place));
 }
@@ -94,7 +104,26 @@ Value Memory::read(const Place& place, int64_t offset, uint32_t thread) {
   return Value::of(read_scalar(type, storage.data + offset * size_of(type)), type);
 }
 
+void Memory::overwrite_overlaps(const Place& place, int64_t offset, uint32_t thread) const {
+  const int64_t size = size_of(place.buffer->dtype);
+  for (const auto& [other, lead] : place.overlaps) {
+    const int64_t other_size = size_of(other->buffer->dtype), byte = lead + offset * size;
+    const int64_t last = std::min(floor_div(byte + size - 1, other_size), other->storage->last);
+    for (int64_t n = std::max<int64_t>(floor_div(byte, other_size), 0); n <= last; ++n) {
+      const Storage::History before = std::exchange(other->storage->history[n], {});
+      if (before.in_flight || (before.read_era == era_ && before.reader != thread) ||
+          (before.write_era == era_ && before.writer != thread)) {
+        throw Fault{
+            fmt::format("race on {}: another thread uses the same bytes as {}, with no barrier between",
+                        element(place, offset), element(*other, n))};
+      }
+    }
+  }
+}
+
 void Memory::write(const Place& place, int64_t offset, Value value, uint32_t thread) {
+  if (!place.overlaps.empty()) overwrite_overlaps(place, offset, thread);
+  if (place.buffer->cluster_blocks > 1) check_own_block(place, offset, thread);
   Storage& storage = *place.storage;
   const int64_t cell = cell_of(storage, offset);
   const uint32_t era = era_of(place);

@@ -56,6 +56,8 @@ struct Place {
   Storage* storage = nullptr;  // null for a local buffer
   bool is_input = false;
   uint32_t number = 0;
+  /// The other shared buffers that have bytes in common with it, and how many bytes before it each starts.
+  std::vector<std::pair<const Place*, int64_t>> overlaps;
 };
 
 /// A finding, before the thread that made it is named.
@@ -65,7 +67,7 @@ struct Fault {
 
 class Memory {
  public:
-  const Place& add_place(Place place);
+  Place& add_place(Place place);
 
   void begin_launch() { launch_era_ = ++era_; }
   void begin_era() { ++era_; }
@@ -88,6 +90,8 @@ class Memory {
   }
 
  private:
+  /// A write to shared memory ends the life of whatever else had those bytes.
+  void overwrite_overlaps(const Place& place, int64_t offset, uint32_t thread) const;
   /// "an uninitialised value, read from ..."
   [[nodiscard]] std::string explain(Value poisoned) const;
   [[nodiscard]] uint32_t era_of(const Place& place) const {

@@ -41,8 +41,8 @@ void TmaUnit::start(const TmaCopy& copy, const Instruction& in, const Value* fra
   const int64_t size = copy.tile->type.bytes(), elements = elements_of(copy);
   const TmaSwizzle swizzle = tma_swizzle_of(copy.tile->buffer);
   std::vector<Transfer>& transfers =
-      copy.is_store() ? stores_[thread] : state_of(copy.mbarrier, operands.back()).loads;
-  if (!copy.is_store()) state_of(copy.mbarrier, operands.back()).bytes -= elements * size;
+      copy.is_store ? stores_[thread] : state_of(copy.mbarrier, operands.back()).loads;
+  if (!copy.is_store) state_of(copy.mbarrier, operands.back()).bytes -= elements * size;
   std::vector<int64_t>& last_copy = last_copy_[copy.tile->buffer.get()];
   last_copy.resize(*as_integer(copy.tile->buffer->shape[0]));
   ++copies_;
@@ -59,9 +59,9 @@ void TmaUnit::start(const TmaCopy& copy, const Instruction& in, const Value* fra
       exists = exists && index >= 0 && index < shape[d];
       transfer.in_tensor += index * strides[d];
     }
-    Memory::check(*transfer.tile, transfer.in_tile, 1, !copy.is_store());
-    if (exists) Memory::check(*transfer.tensor, transfer.in_tensor, 1, copy.is_store());
-    if (copy.is_store()) {
+    Memory::check(*transfer.tile, transfer.in_tile, 1, !copy.is_store);
+    if (exists) Memory::check(*transfer.tensor, transfer.in_tensor, 1, copy.is_store);
+    if (copy.is_store) {
       if (!exists) continue;
       transfer.value = memory_.read(*transfer.tile, transfer.in_tile, thread);
     } else {

@@ -6,7 +6,7 @@
 
 namespace lanewise::ir::interpreter {
 
-/// The tensor copies and the mbarriers of one block. A copy completes as late as it may.
+/// The TMA copies and the mbarriers of one block. A copy completes as late as it may.
 class TmaUnit {
  public:
   TmaUnit(const Dispatch& dispatch, Memory& memory) : dispatch_(dispatch), memory_(memory) {}

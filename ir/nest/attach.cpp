@@ -57,7 +57,8 @@ Stmt fill_stage(NestBuilder& builder, const Stage& stage, const Tiles& tiles, co
   const bool as_defined =
       stage.rewrites.empty() && !builder.plan.has_attachments(stage) &&
       std::ranges::all_of(stage.loops, [](const PlannedLoop& loop) { return loop.kind == LoopKind::serial; });
-  if (tile->space == local || !as_defined) return build_stage(builder, stage, {region, tiles.buffers()});
+  if (tile->space == local || !as_defined || builder.scope_of(stage) != Scope::thread)
+    return build_stage(builder, stage, {region, tiles.buffers()});
   if (is_elementwise(stage)) {
     Exprs value = {element_of(stage, region.indices)};
     if (is_empty(extract_statements(value, boolean(true))))
@@ -66,18 +67,26 @@ Stmt fill_stage(NestBuilder& builder, const Stage& stage, const Tiles& tiles, co
   return build_stage(builder, spread_over_block(builder, stage), {region, tiles.buffers()});
 }
 
-TileRequest request_for(const Cache* cache) {
+TileRequest request_for(const NestBuilder& /*builder*/, const Cache* cache) {
   return {{cache->source}, {cache->copy}, cache->attachment.space, cache->order, {}, true};
 }
 
-TileRequest request_for(const Stage* stage) {
-  TileRequest request = {.space = stage->attachment->space, .whole_dimension = ordered_axis(*stage)};
+TileRequest request_for(const NestBuilder& builder, const Stage* stage) {
+  TileRequest request = {.space = stage->attachment->space,
+                         .whole_dimension = ordered_axis(*stage),
+                         .scope = builder.scope_of(*stage)};
   for (const Result& result : stage->results) request.tensors.push_back(result.buffer);
   request.origins = request.tensors;
   const auto spreads = [](const PlannedLoop& loop) {
     return is_thread_bound(loop) && loop.axis_kind == AxisKind::parallel;
   };
-  if (!request.space && std::ranges::any_of(stage->loops, spreads)) request.space = shared;
+  if (!request.space && (request.scope != Scope::thread || std::ranges::any_of(stage->loops, spreads)))
+    request.space = shared;
+  if (request.space == local && request.scope != Scope::thread && stage->attachment->slide) {
+    throw Refusal(fmt::format(
+        "{} is spread over the registers of several threads, so it cannot slide; use scope=shared",
+        stage->name));
+  }
   return request;
 }
 
@@ -90,7 +99,7 @@ struct Piece {
 /// Adds a tile for the reads in the first `reader_count` pieces. Returns true if some of them need another.
 bool attach(NestBuilder& builder, const PlanIndex::Attached& attached, const LoopInstance& loop,
             std::vector<Piece>& pieces, size_t reader_count) {
-  TileRequest request = std::visit([](const auto* item) { return request_for(item); }, attached);
+  TileRequest request = std::visit([&](const auto* item) { return request_for(builder, item); }, attached);
   request.slides = attachment_of(attached).slide;
   Stmts readers;
   int64_t lead = 0;

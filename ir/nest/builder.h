@@ -2,6 +2,7 @@
 
 #include "ir/nest/footprint.h"
 #include "ir/nest/nest.h"
+#include "ir/plan/cooperation.h"
 #include "ir/plan/iteration.h"
 
 // What the parts of build_nest share. Nests grow from the inside out, so that when a tile is placed at a
@@ -10,10 +11,16 @@ namespace lanewise::ir {
 
 struct NestBuilder {
   const PlanIndex& plan;
+  const Stage& root;
   int wave_size;
+  Cooperation cooperation;
   Nest nest;  // its thread ids are open-ended until the block's size is known
 
   [[nodiscard]] bool is_thread_variable(const Expr& var) const;
+  /// The threads that run the stage's innermost loops together.
+  [[nodiscard]] Scope scope_of(const Stage& stage) const;
+  /// Whether `buffer` is a tensor that stays as it is for the whole launch, and that any thread may read.
+  [[nodiscard]] bool is_read_only(const Buffer& buffer) const;
 };
 
 /// Where a stage's results go.

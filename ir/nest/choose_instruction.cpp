@@ -17,8 +17,11 @@ int64_t extent_of(const Expr& var) { return var->range.high + 1; }
 
 Mma turn(const Mma& mma) { return {mma.n, mma.m, mma.k, mma.accumulator, mma.b, mma.a, mma.scope}; }
 
-/// Why an instruction that is `length` long along `side` cannot read the operand from panels, if it cannot.
-std::string obstacle(const Expr& operand, const Expr& side, int length, const Expr& k, int depth) {
+/// Why an instruction that is `length` long along `side` cannot take `operand` from where it wants it, if it
+/// cannot. Registers can be filled with anything.
+std::string obstacle(const MatrixOperand& wanted, const Expr& operand, const Expr& side, int length,
+                     const Expr& k, int depth) {
+  if (wanted.is_in_registers()) return "";
   const std::optional<TileWindow> window = window_in_tile(operand, side, k);
   if (!window || !window->first_row.defined()) {
     return fmt::format("it reads plain windows of shared tiles, and {} is not one; use cache_shared",
@@ -27,7 +30,7 @@ std::string obstacle(const Expr& operand, const Expr& side, int length, const Ex
   const Buffer& tile = window->tile;
   if (tile->wanted.kind != LayoutChoice::Kind::automatic)
     return fmt::format("it dictates the layout of {}; leave that out", tile->name);
-  if (window->transposed && size_of(tile->dtype) != 2) {
+  if (window->transposed && !wanted.may_transpose) {
     return fmt::format("{} must run along the rows of {}; give cache_shared another order", k->var->name,
                        tile->name);
   }
@@ -40,8 +43,9 @@ std::string obstacle(const Expr& operand, const Expr& side, int length, const Ex
                      std::max<int64_t>(window->transposed ? width * size_of(tile->dtype) : 0, 32));
 }
 
-/// The same for a whole box, which cannot be padded since nothing stands between the tiles and the unit.
+/// The same for a whole Mma. It cannot be padded where nothing stands between a tile and the unit.
 std::string obstacle(const Mma& mma, const MatrixInstruction& instruction) {
+  if (instruction.a.is_in_registers() && instruction.b.is_in_registers()) return "";
   for (const auto& [side, unit] :
        {std::pair(mma.m, instruction.m), {mma.n, instruction.n}, {mma.k, instruction.k}}) {
     if (extent_of(side) % unit == 0) continue;
@@ -50,8 +54,9 @@ std::string obstacle(const Mma& mma, const MatrixInstruction& instruction) {
   }
   std::string reason;
   for (size_t n = 0; n < mma.a.size() && reason.empty(); ++n) {
-    reason = obstacle(mma.a[n], mma.m, instruction.m, mma.k, instruction.k);
-    if (reason.empty()) reason = obstacle(mma.b[n], mma.n, instruction.n, mma.k, instruction.k);
+    reason = obstacle(instruction.a, mma.a[n], mma.m, instruction.m, mma.k, instruction.k);
+    if (reason.empty())
+      reason = obstacle(instruction.b, mma.b[n], mma.n, instruction.n, mma.k, instruction.k);
   }
   return reason;
 }
@@ -60,27 +65,29 @@ std::string obstacle(const Mma& mma, const MatrixInstruction& instruction) {
   const auto name = [](DType type) { return type == f32 ? std::string_view("tf32") : name_of(type); };
   std::set<std::string_view> types;
   for (const MatrixInstruction& instruction : machine.matrix_instructions)
-    types.insert(name(instruction.operand));
+    types.insert(name(instruction.a.type));
   throw Refusal(
       fmt::format("tensorize of {} needs matrix instructions for {}, and there are {}",
                   mma.accumulator->buffer->tensor, name(mma.a[0]->dtype()),
                   types.empty() ? "none" : fmt::format("only those for {}", fmt::join(types, ", "))));
 }
 
-/// Lower is better: less padding, then fewer instructions, then results that a thread can store as vectors.
-auto cost_of(const InstructionChoice& choice) {
+/// Lower is better: operands that stay in shared memory, then less padding, then fewer instructions, then
+/// results that a thread can store as vectors.
+auto cost_of(const InstructionChoice& choice, bool feeds_registers) {
   const MatrixInstruction& instruction = *choice.instruction;
   const int64_t count = choice.rows * choice.columns * choice.steps;
-  const Fragment::Digit& run = instruction.c.slot_digits[0];
-  return std::tuple(count * instruction.m * instruction.n * instruction.k, count,
-                    (choice.is_turned ? run.row : run.column) != 1, choice.is_turned);
+  const Fragment::Digit& run = instruction.c.fragment.slot_digits[0];
+  const int step = choice.is_turned ? run.row : run.column;
+  return std::tuple(instruction.a.is_in_registers(), count * instruction.m * instruction.n * instruction.k,
+                    count, feeds_registers ? step == 0 : step != 1, choice.is_turned);
 }
 
 }  // namespace
 
 bool has_instruction(const Machine& machine, DType operand, Scope scope) {
   return std::ranges::any_of(machine.matrix_instructions, [&](const MatrixInstruction& instruction) {
-    return instruction.operand == operand && instruction.scope == scope;
+    return instruction.a.type == operand && instruction.issuer == scope;
   });
 }
 
@@ -94,37 +101,40 @@ bool fits_warpgroups(const Mma& mma, const Machine& machine, DType operand) {
                  (*read)->predicate());
   }
   return std::ranges::any_of(machine.matrix_instructions, [&](const MatrixInstruction& instruction) {
-    return instruction.operand == operand && instruction.scope == Scope::warpgroup &&
+    return instruction.a.type == operand && instruction.issuer == Scope::warpgroup &&
+           !instruction.a.is_in_registers() &&
            (obstacle(narrow, instruction).empty() || obstacle(turn(narrow), instruction).empty());
   });
 }
 
-InstructionChoice choose_instruction(const Mma& mma, const Machine& machine) {
+InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, bool feeds_registers) {
   const DType type = mma.a[0]->dtype();
   const Scope scope = has_instruction(machine, type, mma.scope) ? mma.scope : Scope::wave;
   const Mma turned = turn(mma);
   std::optional<InstructionChoice> best;
   std::string first_mismatch;
   for (const MatrixInstruction& instruction : machine.matrix_instructions) {
-    if (instruction.operand != type || instruction.scope != scope) continue;
-    for (const Mma* box : {&mma, &turned}) {
-      if (const std::string reason = scope == Scope::wave ? "" : obstacle(*box, instruction);
-          !reason.empty()) {
+    if (instruction.a.type != type || instruction.issuer != scope) continue;
+    for (const Mma* oriented : {&mma, &turned}) {
+      if (const std::string reason = obstacle(*oriented, instruction); !reason.empty()) {
         if (first_mismatch.empty()) first_mismatch = reason;
         continue;
       }
       const int waves = scope == mma.scope ? 1 : waves_per_warpgroup;
       const auto count = [](const Expr& side, int64_t unit) { return ceil_div(extent_of(side), unit); };
       const InstructionChoice choice = {std::make_shared<MatrixInstruction>(instruction),
-                                        *box,
-                                        box == &turned,
+                                        *oriented,
+                                        oriented == &turned,
                                         waves,
-                                        count(box->m, int64_t{instruction.m} * waves),
-                                        count(box->n, instruction.n),
-                                        count(box->k, instruction.k)};
-      if (!best || cost_of(choice) < cost_of(*best)) best = choice;
+                                        count(oriented->m, int64_t{instruction.m} * waves),
+                                        count(oriented->n, instruction.n),
+                                        count(oriented->k, instruction.k)};
+      if (!best || cost_of(choice, feeds_registers) < cost_of(*best, feeds_registers)) best = choice;
     }
   }
+  if (best && scope == Scope::warpgroup && best->instruction->a.is_in_registers() &&
+      window_in_tile(best->mma.a[0], best->mma.m, best->mma.k))
+    best->why_in_registers = first_mismatch;
   if (best) return *best;
   if (first_mismatch.empty()) refuse_type(mma, machine);
   throw Refusal(

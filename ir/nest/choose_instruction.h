@@ -4,19 +4,22 @@
 
 namespace lanewise::ir {
 
-/// How instructions cover the box of an Mma.
+/// How instructions cover an Mma.
 struct InstructionChoice {
   std::shared_ptr<const MatrixInstruction> instruction;
   Mma mma;  // turned, if need be, so that its m is the instruction's
   bool is_turned = false;
   int waves = 1;  // that share out the rows, where a warpgroup has no instruction of its own
   int64_t rows = 0, columns = 0, steps = 0;  // instructions along m in one wave, along n, and along k
+  std::string why_in_registers;  // if an operand that is in a shared tile cannot be read from there
 };
 
-/// The instruction that wastes least. Throws Refusal with the first mismatch if none fits.
-InstructionChoice choose_instruction(const Mma& mma, const Machine& machine);
+/// The instruction that wastes least. Throws Refusal with the first mismatch if none fits. If the sums go on
+/// to a register tile, it keeps each row in few lanes, as reductions and the next product want.
+InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, bool feeds_registers);
 
-/// Whether a warpgroup's instruction can do `mma`, once the elements of its tiles are of type `operand`.
+/// Whether wgmma can do `mma` straight from shared memory, once the elements of its tiles are of type
+/// `operand`.
 bool fits_warpgroups(const Mma& mma, const Machine& machine, DType operand);
 
 /// Whether the machine multiplies `operand` by instructions of that scope.

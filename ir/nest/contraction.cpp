@@ -25,23 +25,36 @@ void check_reduction(const Stage& stage, LoopId at) {
                 at);
 }
 
+/// Where the innermost loops begin that can be shared out among threads.
+size_t first_free_loop(const NestBuilder& builder, const Stage& stage, std::span<const LoopInstance> loops) {
+  const auto is_free = [&](const LoopInstance& loop) {
+    return loop.planned.kind != LoopKind::bound && loop.is_bounded &&
+           as_integer(loop.var->var->extent).value_or(0) > 0 &&
+           builder.plan.attached_at(loop.planned.id).empty() &&
+           !(stage.write_cache && stage.write_cache->at == loop.planned.id);
+  };
+  return loops.rend() - std::find_if_not(loops.rbegin(), loops.rend(), is_free);
+}
+
 }  // namespace
 
-Scope claim_waves(NestBuilder& builder, const Stage& stage, std::span<const LoopInstance> loops, size_t box,
-                  Space destination) {
-  const PlannedLoop& outermost = loops[box].planned;
-  check_reduction(stage, outermost.id);
-  if (destination == local) {
-    throw Refusal(fmt::format("{} is tensorized, so its elements are spread over a wave and no thread can "
-                              "keep its own; use scope=shared",
-                              stage.name),
-                  outermost.id);
-  }
-  bool binds_warps = false, binds_warpgroups = false;
+size_t claim_waves(NestBuilder& builder, const Stage& stage, std::span<const LoopInstance> loops) {
+  const auto tensorized =
+      std::ranges::find(loops, LoopKind::tensorized, [](const auto& loop) { return loop.planned.kind; });
+  const bool multiplies = tensorized != loops.end();
+  const size_t box = multiplies ? tensorized - loops.begin() : first_free_loop(builder, stage, loops);
+  const std::string& name = multiplies ? tensorized->planned.name : stage.name;
+  const std::string_view why =
+      multiplies ? "is tensorized" : "shares a register tile with a tensorized stage";
+  if (multiplies) check_reduction(stage, tensorized->planned.id);
+  if (ordered_axis(stage))
+    throw Refusal(fmt::format("{} {}, so it cannot be a recurrence; use scope=shared", name, why));
   for (size_t n = 0; n < loops.size(); ++n) {
     const PlannedLoop& loop = loops[n].planned;
     const auto refuse = [&](std::string_view reason) {
-      throw Refusal(fmt::format("{} is tensorized, so {} {}", outermost.name, loop.name, reason), loop.id);
+      throw Refusal(fmt::format("{} {}, so {} {}{}", name, why, loop.name, reason,
+                                multiplies ? "" : ", or use scope=shared"),
+                    loop.id);
     };
     if (n >= box && !builder.plan.attached_at(loop.id).empty())
       refuse("can have nothing attached in it; attach further out");
@@ -53,31 +66,32 @@ Scope claim_waves(NestBuilder& builder, const Stage& stage, std::span<const Loop
       refuse(fmt::format("cannot be bound to {}: the lanes of a wave work together; bind it to warp",
                          name_of(loop.axis)));
     if (is_reduction(loop)) refuse("cannot reduce across threads; use rfactor");
-    binds_warps |= loop.axis == warp;
-    binds_warpgroups |= loop.axis == warpgroup;
   }
-  builder.nest.bound.push_back({loop_variable(outermost.name, builder.wave_size), lane});
-  if (binds_warps || !binds_warpgroups) return Scope::wave;
-  builder.nest.bound.push_back({loop_variable(outermost.name, waves_per_warpgroup), warp});
-  return Scope::warpgroup;
+  builder.nest.bound.push_back({loop_variable(name, builder.wave_size), lane});
+  if (builder.scope_of(stage) == Scope::warpgroup)
+    builder.nest.bound.push_back({loop_variable(name, waves_per_warpgroup), warp});
+  return box;
 }
 
 Contraction::Contraction(const Stage& stage, std::span<const LoopInstance> loops, Scope scope,
-                         const Expr& term, const Expr& counts, const Exprs& place)
+                         const Expr& term, const MaskOf& mask_of, const Exprs& place)
     : stage_(stage), loops_(loops), mma_{.scope = scope} {
+  const Expr counts = mask_of(term);
   Exprs plain = {term, counts};
   if (!is_empty(extract_statements(plain, boolean(true))))
     refuse("its terms hold a reduction or a print; give that a stage of its own");
   add_products(term);
   sort_loops(place);
-  const Expr mask = substitute(counts, joined_);
-  if (uses_any(mask, coordinates())) {
+  if (uses_any(substitute(counts, joined_), coordinates())) {
     refuse(fmt::format("a term counts only where {}, which differs between the rows or the columns",
                        to_string(counts)));
   }
-  // Both, since zero times infinity is not zero.
+  // Each that is not zero there by itself, since zero times infinity is not zero.
   for (Exprs* operands : {&mma_.a, &mma_.b}) {
-    for (Expr& operand : *operands) operand = select(mask, substitute(operand, joined_), zero(operand->type));
+    for (Expr& operand : *operands) {
+      const Expr mask = is_true(counts) ? counts : mask_of(cast(term->dtype(), operand));
+      operand = substitute(select(mask, operand, zero(operand->type)), joined_);
+    }
   }
 }
 
@@ -183,14 +197,13 @@ Stmt Contraction::multiply(const Expr& accumulator) const {
 }
 
 Stmt Contraction::spread(const Stmt& stores) const {
-  Stmts copies;
+  Stmts loops;
   for (const Stmt& s : statements(substitute(stores, joined_))) {
-    const auto* store = as<Store>(s);
-    if (store == nullptr)
+    if (as<Store>(s) == nullptr)
       refuse("what follows its sum holds a reduction or a print; give that a stage of its own");
-    copies.push_back(make(Copy{coordinates(), *store, mma_.scope}));
+    loops.push_back(make(TileLoop{coordinates(), {}, s, mma_.scope}));
   }
-  return block(copies);
+  return block(loops);
 }
 
 }  // namespace lanewise::ir

@@ -5,10 +5,9 @@
 // Recognises the loops of tensorize as a product of matrices. Throws Refusal with the first mismatch.
 namespace lanewise::ir {
 
-/// Checks the loops of a stage whose tensorized loop is at `box`, and gives the launch the threads that run
-/// it: a warpgroup if the stage binds warpgroups and not warps, or else a wave.
-Scope claim_waves(NestBuilder& builder, const Stage& stage, std::span<const LoopInstance> loops, size_t box,
-                  Space destination);
+/// Checks the loops of a stage that a wave or a warpgroup runs together, and gives the launch those threads.
+/// Returns the position from which they share its loops: the tensorized one, if it has one.
+size_t claim_waves(NestBuilder& builder, const Stage& stage, std::span<const LoopInstance> loops);
 
 /// What a matrix instruction would take for a factor: the factor without the cast that the instruction
 /// implies.
@@ -16,9 +15,12 @@ Expr before_widening(const Expr& factor);
 
 class Contraction {
  public:
-  /// `term` is added where `counts` holds, to the result at `place`.
+  /// Where a value must be masked: outside that, no term counts, and the value may not be zero.
+  using MaskOf = std::function<Expr(const Expr& value)>;
+
+  /// `term` is added to the result at `place`.
   Contraction(const Stage& stage, std::span<const LoopInstance> loops, Scope scope, const Expr& term,
-              const Expr& counts, const Exprs& place);
+              const MaskOf& mask_of, const Exprs& place);
 
   /// The row and the column. Columns run along the result's last dimension.
   [[nodiscard]] Exprs coordinates() const { return {mma_.m, mma_.n}; }

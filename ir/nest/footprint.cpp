@@ -42,7 +42,7 @@ struct Enumeration {
 
 std::optional<Enumeration> enumerate(const Expr& index, const Footprint::Request& request) {
   const std::string& tensor = request.tensor->name;
-  if (index->reads_memory) {
+  if (reads_varying_data(index, request.varies)) {
     throw Refusal(
         fmt::format("{} is read at {}, which depends on data, and registers need constant indices; use "
                     "shared memory",

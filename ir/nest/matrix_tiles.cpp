@@ -40,10 +40,11 @@ Buffer with_tma_swizzle(const Buffer& tile) {
   return make_buffer(std::move(description));
 }
 
-Stmt replace_tile(const Stmt& body, const Buffer& tile, const Buffer& replacement) {
+Stmt replace_tile(const Stmt& body, const Buffer& tile, const Buffer& replacement, const Expr& layer) {
   const Stmt moved = rewrite_accesses(body, [&](Access access, bool /*is_write*/) {
-    if (access.buffer == tile) access.buffer = replacement;
-    return access;
+    if (access.buffer != tile) return access;
+    if (layer.defined()) access.indices.insert(access.indices.begin(), layer);
+    return Access{replacement, access.indices, access.predicate};
   });
   return rewrite_stmts(moved, [&](const Stmt& s) {
     if (as<Produce>(s) == nullptr) return s;

@@ -20,12 +20,13 @@ std::optional<TileWindow> window_in_tile(const Expr& operand, const Expr& side, 
 
 bool is_multiple(const Expr& index, int64_t unit);
 
-/// Whether the rows of a shared tile can be cut into panels, and the elements across one.
+/// Whether the rows of a shared tile can take TMA's swizzle, and the elements across one of its panels.
 bool suits_tma_swizzle(const Buffer& tile);
 int64_t panel_width(const Buffer& tile);
 Buffer with_tma_swizzle(const Buffer& tile);
 
-/// `body`, with another buffer of the same shape in the place of `tile`.
-Stmt replace_tile(const Stmt& body, const Buffer& tile, const Buffer& replacement);
+/// `body`, with another buffer of the same shape in the place of `tile`. Or else `replacement` has a further
+/// first dimension, along which the tile lies at `layer`.
+Stmt replace_tile(const Stmt& body, const Buffer& tile, const Buffer& replacement, const Expr& layer = {});
 
 }  // namespace lanewise::ir

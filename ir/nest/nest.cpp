@@ -56,13 +56,28 @@ void check_all_reads_are_served(const PlanIndex& plan, const Stmt& body) {
   }
 }
 
+void check_distributed_reads(const Stmt& s) {
+  if (as<TileLoop>(s) != nullptr || as<Mma>(s) != nullptr) return;
+  for (const Expr& operand : operands_of(s)) {
+    for (const Expr& read : loads_in(operand)) {
+      if (!is_distributed(read->buffer)) continue;
+      throw Refusal(
+          fmt::format("{} is spread over the registers of several threads, so it can neither be cached nor "
+                      "give a loop its extent; use scope=shared",
+                      read->buffer->tensor));
+    }
+  }
+  for (const Stmt& child : children_of(s)) check_distributed_reads(child);
+}
+
 /// Unrolling makes a register's index constant only if loops are all that it depends on.
 void check_register_indices(const NestBuilder& builder) {
   const auto is_opaque = [&](const Expr& var) {
     return is_size(var) || !is_index(var) || std::ranges::count(builder.nest.bound, var, &BoundLoop::var) > 0;
   };
   for (const Expr& read : loads_in(builder.nest.body)) {
-    if (read->buffer->space != local || as_integer(read->buffer->layout.size) > limits::register_tile)
+    if (read->buffer->space != local || is_distributed(read->buffer) ||
+        as_integer(read->buffer->layout.size) > limits::register_tile)
       continue;
     if (std::ranges::none_of(read->indices(),
                              [&](const Expr& index) { return depends_on(index, is_opaque); }))
@@ -79,8 +94,25 @@ bool NestBuilder::is_thread_variable(const Expr& var) const {
       nest.bound, [&](const BoundLoop& loop) { return loop.var == var && !is_block_axis(loop.axis); });
 }
 
+Scope NestBuilder::scope_of(const Stage& stage) const {
+  const auto found = cooperation.find(&stage);
+  return found == cooperation.end() ? Scope::thread : found->second;
+}
+
+bool NestBuilder::is_read_only(const Buffer& buffer) const {
+  const auto is_in_registers = [&](const Cache& cache) {
+    return cache.source == buffer && cache.attachment.space == local;
+  };
+  if (std::ranges::any_of(plan.plan().caches, is_in_registers)) return false;
+  if (const Stage* producer = plan.producer(buffer)) return !producer->attachment && producer != &root;
+  const std::vector<Binding>& bindings = plan.plan().bindings;
+  const auto input = std::ranges::find(bindings, buffer, &Binding::buffer);
+  return input != bindings.end() && std::ranges::count(plan.plan().signature.arguments,
+                                                       input - bindings.begin(), &Argument::in_place_of) == 0;
+}
+
 Nest build_nest(const PlanIndex& plan, const Stage& root, int wave_size) {
-  NestBuilder builder = {plan, wave_size};
+  NestBuilder builder = {plan, root, wave_size, cooperation_in(plan, root)};
   Nest& nest = builder.nest;
   const auto open_ids = nest.thread_ids = thread_ids({limits::extent, limits::extent, limits::extent});
 
@@ -96,6 +128,7 @@ Nest build_nest(const PlanIndex& plan, const Stage& root, int wave_size) {
   nest.thread_ids = thread_ids(nest.block);
   nest.body = substitute(nest.body, zip(open_ids, nest.thread_ids));
   check_all_reads_are_served(plan, nest.body);
+  if (!builder.cooperation.empty()) check_distributed_reads(nest.body);
   check_register_indices(builder);
   return std::move(nest);
 }

@@ -29,7 +29,7 @@ Store with_read_guards(Store store, const Expr& known) {
 Stmt with_read_guards(const Stmt& s, const Expr& known) {
   if (const auto* store = as<Store>(s)) return make(with_read_guards(*store, known));
   if (const auto* copy = as<Copy>(s))
-    return make(Copy{copy->coordinates, with_read_guards(copy->element, known), copy->scope});
+    return make(Copy{copy->coordinates, with_read_guards(copy->element, known)});
   const Stmt inside = map_children(s, [&](const Stmt& child) {
     if (const auto* loop = as<For>(s)) return with_read_guards(child, known && lt(loop->var, loop->extent));
     const auto* choice = as<If>(s);

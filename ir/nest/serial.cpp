@@ -108,12 +108,16 @@ Stmt assign(const Exprs& places, const Exprs& values, const Expr& predicate) {
 }
 
 Exprs registers_like(const Exprs& values, const std::string& name, const Exprs& coordinates,
-                     const std::string& tensor) {
+                     const std::string& tensor, Scope scope) {
   Exprs shape, places;
   for (const Expr& coordinate : coordinates) shape.emplace_back(coordinate->range.high + 1);
   for (const Expr& value : values) {
-    const Buffer buffer = make_buffer(
-        {.name = name, .tensor = tensor, .dtype = value->dtype(), .shape = shape, .space = local});
+    const Buffer buffer = make_buffer({.name = name,
+                                       .tensor = tensor,
+                                       .dtype = value->dtype(),
+                                       .shape = shape,
+                                       .space = local,
+                                       .scope = scope});
     places.push_back(load(buffer, coordinates));
   }
   return places;

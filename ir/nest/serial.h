@@ -16,6 +16,6 @@ Stmt assign(const Exprs& places, const Exprs& values, const Expr& predicate = bo
 
 /// A Load of a new local buffer for each of `values`, with the same type.
 Exprs registers_like(const Exprs& values, const std::string& name, const Exprs& coordinates = {},
-                     const std::string& tensor = {});
+                     const std::string& tensor = {}, Scope scope = Scope::thread);
 
 }  // namespace lanewise::ir

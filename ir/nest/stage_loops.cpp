@@ -28,10 +28,8 @@ class LoopLayout {
     };
     iteration_ = iterate(stage, destination.region.extents(), {builder.wave_size, slides_at});
     layout_.loops = iteration_.loops;
-    layout_.box =
-        std::ranges::find(loops(), LoopKind::tensorized, [](const auto& loop) { return loop.planned.kind; }) -
-        loops().begin();
-    if (layout_.is_tensorized()) layout_.scope = claim_waves(builder, stage, loops(), layout_.box, space_);
+    layout_.scope = builder.scope_of(stage);
+    layout_.first_shared = layout_.is_cooperative() ? claim_waves(builder, stage, loops()) : loops().size();
     bind_axes();
     for (size_t n = 0; n < loops().size(); ++n) layout_.extents.push_back(extent_of(n));
     collect_guards();
@@ -93,7 +91,7 @@ class LoopLayout {
   [[nodiscard]] Expr extent_of(size_t position) const {
     const LoopInstance& loop = loops()[position];
     const Expr& largest = loop.var->var->extent;
-    const bool is_serial = loop.planned.kind == LoopKind::serial && position < layout_.box;
+    const bool is_serial = loop.planned.kind == LoopKind::serial && position < layout_.first_shared;
     if (!is_serial && !(loop.planned.kind == LoopKind::bound && is_block_axis(loop.planned.axis)) &&
         (largest->op != Op::Const || !loop.is_bounded)) {
       throw Refusal(fmt::format("{} needs a constant extent, not {}; split it, and use the inner part",
@@ -146,7 +144,7 @@ class LoopLayout {
         writers[d] = loop.var->var->extent;
       }
     }
-    // The threads that run a matrix instruction hold different elements of its result.
+    // The threads that share loops out hold different elements of the result.
     const size_t first = layout_.scope == Scope::warpgroup ? 2 : layout_.scope == Scope::wave ? 1 : 0;
     Expr is_writer = boolean(true);
     for (size_t d = first; d < 3; ++d) is_writer = is_writer && lt(builder_.nest.thread_ids[d], writers[d]);

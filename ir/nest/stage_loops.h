@@ -8,8 +8,8 @@ namespace lanewise::ir {
 struct StageLoops {
   std::vector<LoopInstance> loops;  // outermost first
   Exprs extents;                    // for each loop
-  size_t box = 0;                   // the position of the tensorized loop, or else the end
-  Scope scope = Scope::thread;      // of the threads that run that box together
+  size_t first_shared = 0;          // from here on, the threads of `scope` share the loops out
+  Scope scope = Scope::thread;
 
   Substitution axes;  // the stage's, in terms of the loops
   Exprs slots;        // the point's place in the destination
@@ -19,7 +19,7 @@ struct StageLoops {
   Exprs term_guards;             // where a term of the reduction counts
   std::vector<ThreadAxis> reduced_axes;
 
-  [[nodiscard]] bool is_tensorized() const { return box < loops.size(); }
+  [[nodiscard]] bool is_cooperative() const { return scope != Scope::thread; }
 };
 
 /// Also gives the nest the loops that are bound. Throws Refusal.

@@ -22,22 +22,23 @@ class StageNest {
 
   Stmt build() {
     const size_t reduction = std::min<size_t>(
-        std::ranges::find_if(loops(), is_reduction, &LoopInstance::planned) - loops().begin(), layout_.box);
+        std::ranges::find_if(loops(), is_reduction, &LoopInstance::planned) - loops().begin(),
+        layout_.first_shared);
     std::vector<Buffer> targets = destination_.buffers;
     size_t cached = 0;
-    // A tensorized stage gathers its results in registers anyway.
-    const bool gathers =
-        stage_.write_cache && !(layout_.is_tensorized() && stage_.write_cache->space == local);
-    if (gathers) {
+    // Threads that cooperate have their results in registers anyway.
+    const bool is_cached =
+        stage_.write_cache && !(layout_.is_cooperative() && stage_.write_cache->space == local);
+    if (is_cached) {
       cached = position_of(stage_.write_cache->at) + 1;
       check_write_cache(cached, reduction);
       for (Buffer& target : targets) target = make_buffer(*target);
     }
-    Stmt body = layout_.is_tensorized() ? multiply_then_store(reduction, targets)
-                : stage_.reducer        ? reduce_then_store(reduction, targets)
-                                        : store_results({}, targets);
+    Stmt body = is_tensorized(stage_) ? multiply_then_store(reduction, targets)
+                : stage_.reducer      ? reduce_then_store(reduction, targets)
+                                      : share_out(store_results({}, targets));
     body = wrap(cached, reduction, body);
-    if (gathers) {
+    if (is_cached) {
       for (size_t n = 0; n < targets.size(); ++n) body = write_back(n, targets[n], cached, body);
     }
     return wrap(0, cached, body);
@@ -74,7 +75,7 @@ class StageNest {
 
   /// A register tile may take values for points that are not real, as nothing writes them back.
   [[nodiscard]] Expr result_guard() const {
-    return stage_.write_cache && stage_.write_cache->space == local && !layout_.is_tensorized()
+    return stage_.write_cache && stage_.write_cache->space == local && !layout_.is_cooperative()
                ? boolean(true)
                : layout_.stores;
   }
@@ -123,7 +124,7 @@ class StageNest {
     Exprs coordinates;
     Substitution loop_of;
     Interval size = {1, 1};
-    for (size_t n = 0; n < layout_.box; ++n) {
+    for (size_t n = 0; n < layout_.first_shared; ++n) {
       const LoopInstance& loop = loops()[n];
       if (is_reduction(loop.planned) || loop.planned.kind == LoopKind::bound) continue;
       if (n < reduction && loop.planned.kind != LoopKind::vectorized) continue;
@@ -134,8 +135,9 @@ class StageNest {
     }
     const std::string name = stage_.name + "_" + stage_.reducer->name;
     coordinates.insert(coordinates.end(), innermost.begin(), innermost.end());
-    if (size.high <= limits::register_tile || stage_.attachment || layout_.is_tensorized()) {
-      return substitute(registers_like(stage_.totals, name, coordinates, stage_.name), loop_of);
+    if (size.high <= limits::register_tile || stage_.attachment || layout_.is_cooperative()) {
+      return substitute(registers_like(stage_.totals, name, coordinates, stage_.name, layout_.scope),
+                        loop_of);
     }
     if (!layout_.reduced_axes.empty()) {
       throw Refusal(
@@ -166,16 +168,17 @@ class StageNest {
 
   Stmt multiply_then_store(size_t reduction, const std::vector<Buffer>& targets) {
     const Exprs terms = unmasked_terms(targets[0]);
-    Contraction box(stage_, std::span(loops()).subspan(layout_.box), layout_.scope, terms[0],
-                    where_terms_count(terms), place_of(stage_.results[0]));
-    const Exprs totals = make_accumulators(reduction, box.coordinates());
-    const Stmt start = repeat_spatial(reduction, box.spread(assign(totals, stage_.reducer->identity)));
-    const Stmt update = wrap(reduction, layout_.box, box.multiply(totals[0]));
-    return block({start, update, repeat_spatial(reduction, box.spread(store_results(totals, targets)))});
+    const Contraction product(
+        stage_, std::span(loops()).subspan(layout_.first_shared), layout_.scope, terms[0],
+        [&](const Expr& value) { return where_terms_count({value}); }, place_of(stage_.results[0]));
+    const Exprs totals = make_accumulators(reduction, product.coordinates());
+    const Stmt start = repeat_spatial(reduction, product.spread(assign(totals, stage_.reducer->identity)));
+    const Stmt update = wrap(reduction, layout_.first_shared, product.multiply(totals[0]));
+    return block({start, update, repeat_spatial(reduction, product.spread(store_results(totals, targets)))});
   }
 
   Stmt reduce_then_store(size_t reduction, const std::vector<Buffer>& targets) {
-    const Exprs totals = make_accumulators(reduction);
+    const Exprs totals = make_accumulators(reduction, shared_loops(false));
     Exprs terms = unmasked_terms(targets[0]);
     Expr is_term = layout_.is_real;
     for (const Expr& guard : layout_.term_guards) is_term = is_term && guard;
@@ -184,21 +187,23 @@ class StageNest {
     const Expr counts = terms.back();
     terms.pop_back();
 
-    const Stmt start = repeat_spatial(reduction, assign(totals, stage_.reducer->identity));
-    const Stmt update =
-        wrap(reduction, loops().size(), block({before, accumulate(*stage_.reducer, totals, terms, counts)}));
+    const Stmt start = repeat_spatial(reduction, share_out(assign(totals, stage_.reducer->identity)));
+    const Stmt step = block({before, accumulate(*stage_.reducer, totals, terms, counts)});
+    const Stmt update = wrap(reduction, layout_.first_shared, share_out(step, shared_loops(true)));
     const Stmt across =
-        layout_.reduced_axes.empty()
+        layout_.reduced_axes.empty() && !layout_.is_cooperative()
             ? block({})
-            : repeat_spatial(reduction, make(AllReduce{stage_.reducer, totals, layout_.reduced_axes}));
-    return block({start, update, across, repeat_spatial(reduction, store_results(totals, targets))});
+            : repeat_spatial(reduction,
+                             share_out(make(AllReduce{stage_.reducer, totals, layout_.reduced_axes})));
+    return block(
+        {start, update, across, repeat_spatial(reduction, share_out(store_results(totals, targets)))});
   }
 
   void check_write_cache(size_t inside, size_t reduction) const {
     const LoopInstance& at = loops()[inside - 1];
     const auto refuse = [&](std::string_view reason) {
       throw Refusal(
-          fmt::format("the results of {} cannot be gathered at {}: {}", stage_.name, at.planned.name, reason),
+          fmt::format("the results of {} cannot be cached at {}: {}", stage_.name, at.planned.name, reason),
           at.planned.id);
     };
     if (inside > reduction) refuse("they are not finished until the reduction is; choose a loop outside it");
@@ -208,16 +213,16 @@ class StageNest {
     }
   }
 
-  Stmt write_back(size_t result, const Buffer& gathered, size_t inside, const Stmt& body) {
+  Stmt write_back(size_t result, const Buffer& cached, size_t inside, const Stmt& body) {
     const Buffer& tensor = destination_.buffers[result];
     const Exprs place = place_of(stage_.results[result]);
     if (stage_.write_cache->space == local) {
       const Stmt stores =
-          repeat_spatial(inside, make(Store{tensor, place, load(gathered, place), layout_.stores}));
-      return gather_in_tile(builder_, gathered, local, block({body, stores})).first;
+          repeat_spatial(inside, make(Store{tensor, place, load(cached, place), layout_.stores}));
+      return keep_in_tile(builder_, cached, local, block({body, stores})).first;
     }
     const auto ordered = ordered_axis(stage_);  // its reads before the first step must not widen the tile
-    const auto [filled, tile] = gather_in_tile(builder_, gathered, shared, body, ordered);
+    const auto [filled, tile] = keep_in_tile(builder_, cached, shared, body, ordered);
     Expr points = ordered ? stage_.axes[*ordered].extent : Expr(1);
     for (size_t n = 0; n < loops().size(); ++n) {
       const PlannedLoop& loop = loops()[n].planned;
@@ -238,6 +243,21 @@ class StageNest {
     return block({filled, make(Copy{region.positions, element})});
   }
 
+  /// The variables of the reduction's loops, or of the others, that cooperating threads share out.
+  [[nodiscard]] Exprs shared_loops(bool of_reduction) const {
+    Exprs vars;
+    for (const LoopInstance& loop : std::span(loops()).subspan(layout_.first_shared)) {
+      if (is_reduction(loop.planned) == of_reduction && loop.var->var->extent != Expr(1))
+        vars.push_back(loop.var);
+    }
+    return vars;
+  }
+
+  [[nodiscard]] Stmt share_out(const Stmt& body, const Exprs& reduced = {}) const {
+    return layout_.is_cooperative() ? make(TileLoop{shared_loops(false), reduced, body, layout_.scope})
+                                    : body;
+  }
+
   Stmt wrap(size_t first, size_t end, Stmt body) {
     for (size_t n = end; n-- > first;) body = build_loop(builder_, loops()[n], layout_.extents[n], body);
     return body;
@@ -245,7 +265,7 @@ class StageNest {
 
   /// Another nest of the loops from `first` on that are not a reduction's.
   Stmt repeat_spatial(size_t first, Stmt body) {
-    for (size_t n = layout_.box; n-- > first;) {
+    for (size_t n = layout_.first_shared; n-- > first;) {
       if (!is_reduction(loops()[n].planned))
         body = build_loop(builder_, loops()[n], layout_.extents[n], body);
     }

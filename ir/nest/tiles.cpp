@@ -26,8 +26,9 @@ Substitution same_threads(const NestBuilder& builder) {
 }
 
 Varies varies_in(Space space, const NestBuilder& builder, const Usage& usage) {
-  return [&, space](const Expr& var) {
-    return usage.inner_loops.contains(var) || (space == shared && builder.is_thread_variable(var));
+  return [&, space](const Expr& e) {
+    if (e->op == Op::Load) return !builder.is_read_only(e->buffer);
+    return usage.inner_loops.contains(e) || (space == shared && builder.is_thread_variable(e));
   };
 }
 
@@ -54,6 +55,10 @@ Usage usage_of(const Buffers& tensors, const Stmt& body) {
           usage.inner_loops.insert(copy.coordinates.begin(), copy.coordinates.end());
           usage.by_whole_block |= reads_any(s, tensors);
           if (contains(tensors, copy.element.buffer)) usage.accesses.push_back(copy.element.indices);
+        },
+        [&](const TileLoop& loop) {
+          for (const Expr& coordinate : coordinates_of(loop)) usage.inner_loops.insert(coordinate);
+          usage.by_whole_block |= reads_any(s, tensors);
         },
         [&](const Mma& mma) {
           usage.inner_loops.insert({mma.m, mma.n, mma.k});
@@ -102,7 +107,9 @@ Tiles::Tiles(const NestBuilder& builder, TileRequest request, Usage usage)
                                     .dtype = origin->dtype,
                                     .shape = arrange(footprint_.shape()),
                                     .space = space_,
-                                    .wanted = origin->wanted}));
+                                    .wanted = origin->wanted,
+                                    .scope = space_ == local ? request_.scope : Scope::thread,
+                                    .slides = request_.slides}));
   }
 }
 
@@ -123,13 +130,14 @@ void Tiles::measure(const NestBuilder& builder, const Usage& usage) {
   Footprint::Request request = {tensor, usage.accesses, varies_in(local, builder, usage),
                                 request_.whole_dimension};
 
-  const auto reads_data = [](const Exprs& access) {
-    return std::ranges::any_of(access, &ExprNode::reads_memory, &Expr::get);
+  const auto reads_data = [&](const Exprs& access) {
+    return std::ranges::any_of(access,
+                               [&](const Expr& index) { return reads_varying_data(index, request.varies); });
   };
   const bool suits_registers = !usage.has_thread_loop && !usage.by_whole_block && !request_.whole_dimension &&
                                std::ranges::none_of(usage.accesses, reads_data);
   space_ = request_.space.value_or(suits_registers ? local : shared);
-  if (space_ == local) {
+  if (space_ == local && request_.scope == Scope::thread) {
     if (usage.by_whole_block) {
       throw Refusal(
           fmt::format("{} cannot be kept in registers there, because the whole block reads it to fill a "
@@ -152,10 +160,10 @@ void Tiles::measure(const NestBuilder& builder, const Usage& usage) {
   }
 }
 
-std::pair<Stmt, Destination> gather_in_tile(NestBuilder& builder, const Buffer& tensor, Space space,
-                                            const Stmt& body, std::optional<size_t> whole_dimension) {
+std::pair<Stmt, Destination> keep_in_tile(NestBuilder& builder, const Buffer& tensor, Space space,
+                                          const Stmt& body, std::optional<size_t> whole_dimension) {
   Usage usage = usage_of({tensor}, body);
-  if (usage.accesses.empty()) throw Refusal(fmt::format("{} has no elements to gather", tensor->name));
+  if (usage.accesses.empty()) throw Refusal(fmt::format("{} has no elements to cache", tensor->name));
   Tiles tiles(builder,
               {.tensors = {tensor}, .origins = {tensor}, .space = space, .whole_dimension = whole_dimension},
               std::move(usage));

@@ -14,7 +14,7 @@ struct Usage {
   std::vector<Exprs> accesses;
   ExprSet inner_loops;  // that are not bound
   bool has_thread_loop = false;
-  bool by_whole_block = false;  // a Copy or an Mma reads them
+  bool by_whole_block = false;  // a Copy reads them, or a wave or a warpgroup together
   ExprSet left_out;             // reads that get another tile
 };
 
@@ -31,6 +31,7 @@ struct TileRequest {
   std::optional<size_t> whole_dimension;
   bool aligned = false;
   bool slides = false;
+  Scope scope = Scope::thread;  // that shares the tiles out, if they are local
 };
 
 /// Tiles for some tensors, sized for a body.
@@ -57,7 +58,7 @@ class Tiles {
 };
 
 /// `body`, with its accesses to `tensor` sent to a tile. Also gives the tile's region.
-std::pair<Stmt, Destination> gather_in_tile(NestBuilder& builder, const Buffer& tensor, Space space,
-                                            const Stmt& body, std::optional<size_t> whole_dimension = {});
+std::pair<Stmt, Destination> keep_in_tile(NestBuilder& builder, const Buffer& tensor, Space space,
+                                          const Stmt& body, std::optional<size_t> whole_dimension = {});
 
 }  // namespace lanewise::ir

@@ -74,9 +74,10 @@ struct Stage {
   std::vector<Result> results;
 
   std::vector<std::variant<Split, Fuse>> rewrites;
-  std::vector<PlannedLoop> loops;          // outermost first
-  std::optional<Attachment> attachment;    // if none, the stage is its own launch
-  std::optional<Attachment> write_cache;   // results gather in a tile, and are stored at the end of that body
+  std::vector<PlannedLoop> loops;        // outermost first
+  std::optional<Attachment> attachment;  // if none, the stage is its own launch
+  std::optional<Attachment>
+      write_cache;  // results are kept in a tile, and are stored at the end of that body
   Precision precision = Precision::exact;  // of its tensorized loop
   bool is_split = false;                   // lowering has written its f32 product as a sum of narrower ones
   bool touched = false;                    // by a schedule step, so no recipe may change it

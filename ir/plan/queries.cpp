@@ -123,6 +123,13 @@ bool is_thread_bound(const PlannedLoop& loop) {
   return loop.kind == LoopKind::bound && !is_block_axis(loop.axis);
 }
 
+const PlannedLoop* loop_bound_to(const Stage& stage, ThreadAxis axis) {
+  const auto found = std::ranges::find_if(stage.loops, [&](const PlannedLoop& loop) {
+    return loop.kind == LoopKind::bound && loop.axis == axis;
+  });
+  return found == stage.loops.end() ? nullptr : &*found;
+}
+
 size_t dimension_of(ThreadAxis axis) { return static_cast<size_t>(axis) % 3; }
 
 bool is_argument(const Plan& plan, const Buffer& buffer) {

@@ -52,6 +52,8 @@ bool runs_on_host(const Stage& stage, LoopId loop);
 LoopId invent_loop_id();
 bool is_reduction(const PlannedLoop& loop);
 bool is_thread_bound(const PlannedLoop& loop);
+/// Null if the stage has no loop on that axis.
+const PlannedLoop* loop_bound_to(const Stage& stage, ThreadAxis axis);
 /// 0, 1 or 2: the dimension of the grid or the block that carries an axis.
 size_t dimension_of(ThreadAxis axis);
 

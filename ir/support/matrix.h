@@ -55,8 +55,9 @@ struct Fragment {
   }
 };
 
-/// A shared tile that is cut into panels of 32, 64 or 128 bytes by all its rows. The 16-byte chunks of a
-/// panel's row are permuted by xor, so that eight rows never share a bank.
+/// The layout in which TMA writes a shared tile and wgmma reads it: the 32-, 64- or 128-byte swizzle. The
+/// tile is cut into panels of that width, each with all of its rows. The 16-byte chunks of a panel's row are
+/// permuted by xor, so that eight rows never share a bank.
 struct TmaSwizzle {
   int64_t row_bytes = 0;
   int64_t bytes = 0;  // of one panel
@@ -77,13 +78,26 @@ enum class MbarrierAction : uint8_t {
   wait,    // until the phase is not `value`
 };
 
-/// c[m, n] += a[m, k] * b[n, k], in one instruction. An operand of f32 is first rounded to tf32.
+struct MatrixOperand {
+  enum class Place : uint8_t { registers, shared };
+
+  DType type = f16;  // f32 is first rounded to tf32, unless this is the accumulator
+  Place place = Place::registers;
+  Fragment fragment;           // in registers; in shared memory, it has TMA's swizzle
+  bool may_transpose = false;  // in shared memory, k may run across the tile's rows
+
+  [[nodiscard]] constexpr bool is_in_registers() const { return place == Place::registers; }
+};
+
+/// c[m, n] += a[m, k] * b[n, k], in one instruction.
 struct MatrixShape {
+  /// When its result can be read: at once, or after a WgmmaSync has waited for it.
+  enum class Completion : uint8_t { immediate, after_wait };
+
   int m = 0, n = 0, k = 0;
-  DType operand = f16, accumulator = f32;
-  /// A wave takes its operands from registers. A warpgroup reads them from panels, asynchronously.
-  Scope scope = Scope::wave;
-  Fragment a, b, c;
+  MatrixOperand a, b, c;
+  Scope issuer = Scope::wave;
+  Completion completion = Completion::immediate;
   bool flushes_subnormals = false;  // of its operands and its results
 };
 

@@ -385,6 +385,7 @@ class Report(Usage):
     kernel: Final[str]
     machine: Final[str]
     sizes: Final[dict[str, int]]
+    workspace_bytes: Final[int]
     launches: Final[list[LaunchReport]]
     accesses: Final[list[AccessReport]]
     recomputations: Final[list[RecomputationReport]]

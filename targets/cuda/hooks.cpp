@@ -53,11 +53,11 @@ class Hooks final : public codegen::LlvmTarget {
     matrix_unit_ = make_matrix_unit(builder(), launch);
     kernel->setCallingConv(llvm::CallingConv::PTX_Kernel);
     const auto [x, y, z] = launch.block;
-    parts_ = ir::wide_block::parts_of(x);
-    part_threads_ = x / parts_;
-    if (parts_ > 1) kernel->addFnAttr("nvvm.cluster_dim", std::to_string(parts_) + ",1,1");
+    cluster_blocks_ = ir::wide_block::blocks_for(x);
+    block_threads_ = x / cluster_blocks_;
+    if (cluster_blocks_ > 1) kernel->addFnAttr("nvvm.cluster_dim", std::to_string(cluster_blocks_) + ",1,1");
     kernel->addFnAttr("nvvm.reqntid",
-                      std::to_string(part_threads_) + "," + std::to_string(y) + "," + std::to_string(z));
+                      std::to_string(block_threads_) + "," + std::to_string(y) + "," + std::to_string(z));
     if (const int blocks = blocks_to_fit(launch, machine_); blocks > 1)
       kernel->addFnAttr("nvvm.minctasm", std::to_string(blocks));
     // ptxas moves a load that it knows to be read-only across anything.
@@ -66,30 +66,26 @@ class Hooks final : public codegen::LlvmTarget {
     }
     std::optional<int64_t> static_bytes;
     if (dynamic_shared_bytes(launch) == 0) static_bytes = ir::shared_bytes(launch);
-    kernels_.push_back({kernel, &launch, declare_shared(launch, static_bytes)});
-    return {codegen::arguments_of(*kernel), kernels_.back().shared};
+    return {codegen::arguments_of(*kernel), declare_shared(launch, static_bytes)};
   }
 
   /// Costs one instruction slot. Fences stand only where whole blocks run together.
   void schedule_fence() override { builder().CreateIntrinsic(nvvm_bar_warp_sync, {builder().getInt32(-1)}); }
   codegen::LlvmMatrixUnit& matrix_unit() override { return *matrix_unit_; }
 
-  void finish_kernels() {
-    for (const auto& [function, launch, shared_start] : kernels_) {
-      avoid_packed_integers(*function);
-      if (is_wide(*launch)) read_across_parts(*function, *launch, shared_start);
-    }
+  Value* in_cluster_block(Value* shared, Value* block) override {
+    return call(nvvm_mapa_shared_cluster, {shared, block});
   }
 
   llvm::Instruction* block_id(int dimension) override {
-    if (parts_ > 1 && dimension == 0) return call(nvvm_read_ptx_sreg_clusterid_x);
+    if (cluster_blocks_ > 1 && dimension == 0) return call(nvvm_read_ptx_sreg_clusterid_x);
     return call(std::array{nvvm_read_ptx_sreg_ctaid_x, nvvm_read_ptx_sreg_ctaid_y,
                            nvvm_read_ptx_sreg_ctaid_z}[dimension]);
   }
 
   llvm::Instruction* thread_id(int dimension) override {
-    if (parts_ > 1) {
-      Value* before = builder().CreateMul(call(nvvm_read_ptx_sreg_cluster_ctarank), number(part_threads_));
+    if (cluster_blocks_ > 1) {
+      Value* before = builder().CreateMul(call(nvvm_read_ptx_sreg_cluster_ctarank), number(block_threads_));
       return llvm::cast<llvm::Instruction>(builder().CreateAdd(before, call(nvvm_read_ptx_sreg_tid_x)));
     }
     return call(
@@ -97,11 +93,12 @@ class Hooks final : public codegen::LlvmTarget {
   }
 
   void barrier() override {
-    if (parts_ == 1) return static_cast<void>(call(nvvm_barrier_cta_sync_aligned_all, {number(0)}));
+    if (cluster_blocks_ == 1) return static_cast<void>(call(nvvm_barrier_cta_sync_aligned_all, {number(0)}));
     if (ptx_version_ < restricted_fence_ptx) {
       call(nvvm_barrier_cluster_arrive_aligned);
     } else {
-      // A part only ever stores to its own shared memory. Releasing just that saves a fence of the whole GPU.
+      // A block only ever stores to its own shared memory. Releasing just that saves a fence of the whole
+      // GPU.
       builder().CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(builder().getVoidTy(), false),
                                                 "fence.release.sync_restrict::shared::cta.cluster;",
                                                 "~{memory}", true));
@@ -185,13 +182,7 @@ class Hooks final : public codegen::LlvmTarget {
   const Machine& machine_;
   int ptx_version_;
   std::unique_ptr<codegen::LlvmMatrixUnit> matrix_unit_;
-  int parts_ = 1, part_threads_ = 1;  // of the block of the kernel at hand
-  struct Kernel {
-    llvm::Function* function;
-    const ir::Launch* launch;
-    Value* shared;
-  };
-  std::vector<Kernel> kernels_;
+  int cluster_blocks_ = 1, block_threads_ = 1;  // that make up a wide block, and the threads of each
 };
 
 }  // namespace
@@ -199,7 +190,7 @@ class Hooks final : public codegen::LlvmTarget {
 void emit_kernels(const ir::Program& program, const Machine& machine, int ptx_version, llvm::Module& module) {
   Hooks hooks(module, machine, ptx_version);
   codegen::emit_llvm(program, hooks);
-  hooks.finish_kernels();
+  for (llvm::Function& kernel : module) avoid_packed_integers(kernel);
 }
 
 int64_t dynamic_shared_bytes(const ir::Launch& launch) {
@@ -207,6 +198,6 @@ int64_t dynamic_shared_bytes(const ir::Launch& launch) {
   return bytes > 49152 ? bytes : 0;
 }
 
-bool is_wide(const ir::Launch& launch) { return ir::wide_block::parts_of(launch.block[0]) > 1; }
+bool is_wide(const ir::Launch& launch) { return ir::wide_block::blocks_for(launch.block[0]) > 1; }
 
 }  // namespace lanewise::targets::cuda

@@ -38,47 +38,57 @@ constexpr Architecture architectures[] = {
 
 std::string_view ptx_name(DType type) { return type == i8 ? "s8" : type == f32 ? "tf32" : name_of(type); }
 
-/// Four lanes hold a word each of one row, and a wave 8 rows. `depth` such blocks lie along k.
-MatrixInstruction mma(DType operand, int depth) {
-  const int word = 4 / size_of(operand), k = 4 * word * depth;
-  const ir::Fragment::Digit in_word = {word, 0, 1}, along_k = {depth, 0, 4 * word};
-  const std::array<ir::Fragment::Digit, 4> lanes = {{{4, 0, word}, {8, 1, 0}}};
-  return {{16,
-           8,
-           k,
-           operand,
-           operand == i8 ? i32 : f32,
-           ir::Scope::wave,
-           {lanes, {{in_word, {2, 8, 0}, along_k}}},
-           {lanes, {{in_word, along_k}}},
-           {{{{4, 0, 2}, {8, 1, 0}}}, {{{2, 0, 1}, {2, 8, 0}}}}},
-          fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{2}.{1}", k, operand == i8 ? "s32" : "f32",
-                      ptx_name(operand))};
+using Digit = ir::Fragment::Digit;
+using Place = ir::MatrixOperand::Place;
+
+/// Four lanes hold a word each of one row, and a wave 8 rows, `halves` times over. `depth` such blocks lie
+/// along k. Each of `waves` has 16 rows.
+ir::MatrixOperand factor_in_registers(DType type, int halves, int depth, int waves = 1) {
+  const int word = 4 / size_of(type);
+  return {type,
+          Place::registers,
+          {{Digit{4, 0, word}, {8, 1, 0}, {waves, 16, 0}},
+           {Digit{word, 0, 1}, {halves, 8, 0}, {depth, 0, 4 * word}}}};
 }
 
-/// Each wave holds 16 rows of the result, as a row of mma's results.
-MatrixInstruction wgmma(DType operand, int n) {
-  const int k = 32 / size_of(operand);
-  return {{64,
-           n,
-           k,
-           operand,
-           operand == i8 ? i32 : f32,
-           ir::Scope::warpgroup,
-           {},
-           {},
-           {{{{4, 0, 2}, {8, 1, 0}, {4, 16, 0}}}, {{{2, 0, 1}, {2, 8, 0}, {n / 8, 0, 8}}}}},
+/// Four lanes hold a pair each of 8 columns.
+ir::MatrixOperand sums_of(DType factor, int columns, int waves = 1) {
+  return {factor == i8 ? i32 : f32,
+          Place::registers,
+          {{Digit{4, 0, 2}, {8, 1, 0}, {waves, 16, 0}}, {Digit{2, 0, 1}, {2, 8, 0}, {columns / 8, 0, 8}}}};
+}
+
+MatrixInstruction mma_sync(DType type, int depth) {
+  const int k = 16 / size_of(type) * depth;
+  return {
+      {16, 8, k, factor_in_registers(type, 2, depth), factor_in_registers(type, 1, depth), sums_of(type, 8)},
+      fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{2}.{1}", k, type == i8 ? "s32" : "f32",
+                  ptx_name(type))};
+}
+
+/// Its first operand lies as that of four mma.syncs, if it is in registers.
+MatrixInstruction wgmma(DType type, int n, Place first) {
+  const int k = 32 / size_of(type);
+  const ir::MatrixOperand in_shared = {
+      .type = type, .place = Place::shared, .may_transpose = size_of(type) == 2};
+  return {{64, n, k,
+           first == Place::shared ? in_shared : factor_in_registers(type, 2, 2, ir::waves_per_warpgroup),
+           in_shared, sums_of(type, n, ir::waves_per_warpgroup), ir::Scope::warpgroup,
+           ir::MatrixShape::Completion::after_wait},
           fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{3}", n, k,
-                      operand == i8 ? "s32" : "f32", ptx_name(operand))};
+                      type == i8 ? "s32" : "f32", ptx_name(type))};
 }
 
 std::vector<MatrixInstruction> matrix_instructions(int capability) {
   if (capability < 75) return {};
-  if (capability == 75) return {mma(f16, 1)};
-  std::vector<MatrixInstruction> table = {mma(f16, 2), mma(bf16, 2), mma(i8, 2), mma(f32, 2)};
+  if (capability == 75) return {mma_sync(f16, 1)};
+  std::vector<MatrixInstruction> table = {mma_sync(f16, 2), mma_sync(bf16, 2), mma_sync(i8, 2),
+                                          mma_sync(f32, 2)};
   for (int n = 8; capability == 90 && n <= 256; n += 8) {
-    table.insert(table.end(), {wgmma(f16, n), wgmma(bf16, n), wgmma(f32, n)});
-    if (n <= 24 || n % 16 == 0) table.push_back(wgmma(i8, n));
+    for (const DType type : {f16, bf16, f32, i8}) {
+      if (type != i8 || n <= 24 || n % 16 == 0)
+        table.insert(table.end(), {wgmma(type, n, Place::shared), wgmma(type, n, Place::registers)});
+    }
   }
   return table;
 }

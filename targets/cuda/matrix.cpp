@@ -48,23 +48,26 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
                   const Values& b) override {
     const MatrixInstruction& instruction = *statement.instruction;
     const size_t count = totals.size();
-    if (instruction.scope == ir::Scope::wave) {
+    if (instruction.issuer == ir::Scope::wave) {
       Values operands = a;
       operands.insert(operands.end(), b.begin(), b.end());
-      for (Value*& word : operands) word = instruction.operand == f32 ? to_tf32(word) : word;
+      for (Value*& word : operands) word = instruction.a.type == f32 ? to_tf32(word) : word;
       return update(
           fmt::format("{0} {{{1}}}, {{{2}}}, {{{3}}}, {{{1}}};", instruction.name, operand_list(0, count),
                       operand_list(2 * count, a.size()), operand_list(2 * count + a.size(), b.size())),
           totals, operands, /*touches_memory=*/false);
     }
-    const std::string options =
-        instruction.operand == i8 ? ""
-        : instruction.operand == f32
-            ? ", 1, 1"
-            : fmt::format(", 1, 1, {:d}, {:d}", statement.a_transposed, statement.b_transposed);
-    return update(fmt::format("{} {{{}}}, {}, 1{};", instruction.name, operand_list(0, count),
-                              operand_list(2 * count, 2), options),
-                  totals, {descriptor(statement.a[0], a[0]), descriptor(statement.b[0], b[0])});
+    Values operands = instruction.a.is_in_registers() ? a : Values{descriptor(statement.a[0], a[0])};
+    const std::string first = operand_list(2 * count, operands.size());
+    operands.push_back(descriptor(statement.b[0], b[0]));
+    // The scales of the sums and, for floats, of the operands. Then which are transposed.
+    std::string options = is_float(instruction.a.type) ? "1, 1, 1" : "1";
+    if (instruction.a.may_transpose) options += fmt::format(", {:d}", statement.a_transposed);
+    if (instruction.b.may_transpose) options += fmt::format(", {:d}", statement.b_transposed);
+    return update(fmt::format("{} {{{}}}, {}, ${}, {};", instruction.name, operand_list(0, count),
+                              instruction.a.is_in_registers() ? "{" + first + "}" : first,
+                              2 * count + operands.size() - 1, options),
+                  totals, operands);
   }
 
   Values sync(const ir::WgmmaSync& statement, const Values& registers) override {
@@ -89,7 +92,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
       value = builder_.CreateMul(value, builder_.getInt32(cluster_blocks));
     const Values operands = {address(place), value};
     if (statement.action == init) {
-      // The thread that sets the mbarriers up also warms the engine's cache, while the block starts.
+      // The thread that sets the mbarriers up also warms TMA's descriptor cache, while the block starts.
       for (; prefetched_ < maps_.size(); ++prefetched_) run("prefetch.tensormap [$0];", {maps_[prefetched_]});
       run("mbarrier.init.shared::cta.b64 [$0], $1;", operands);
     } else if (statement.action == wait) {
@@ -116,7 +119,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
     Values operands = {address(tile), maps_[map]};
     operands.insert(operands.end(), origin.rbegin(), origin.rend());
     const std::string box = fmt::format("[$1, {{{}}}]", operand_list(2, rank));
-    if (statement.is_store()) {
+    if (statement.is_store) {
       return run(fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group {}, [$0];", rank, box),
                  operands);
     }

@@ -17,7 +17,7 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine.honours_schedule_fences = machine.spare_shared_is_cache = false;
   machine.has_async_copy = machine.has_ldmatrix = machine.has_tma = false;
   std::erase_if(machine.matrix_instructions,
-                [](const MatrixInstruction& instruction) { return instruction.scope != ir::Scope::wave; });
+                [](const MatrixInstruction& instruction) { return instruction.issuer != ir::Scope::wave; });
   return machine;
 }
 

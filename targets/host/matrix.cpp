@@ -16,8 +16,8 @@ ir::Stmt as_loop(const ir::TmaCopy& copy) {
   const ir::Expr number = ir::loop_variable("element", elements_of(copy));
   const auto [in_tile, in_tensor, exists] = element_of(copy, number);
   const ir::Buffer &tile = copy.tile->buffer, &tensor = copy.tensor->buffer;
-  const ir::Store store = copy.is_store() ? ir::Store{tensor, {in_tensor}, ir::load(tile, {in_tile}), exists}
-                                          : ir::Store{tile, {in_tile}, ir::load(tensor, {in_tensor}, exists)};
+  const ir::Store store = copy.is_store ? ir::Store{tensor, {in_tensor}, ir::load(tile, {in_tile}), exists}
+                                        : ir::Store{tile, {in_tile}, ir::load(tensor, {in_tensor}, exists)};
   return ir::make(ir::For{number, elements_of(copy), ir::make(store)});
 }
 
@@ -27,9 +27,9 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
 
   Values multiply(const ir::MatrixMultiply& statement, const Values& totals, const Values& a,
                   const Values& b) override {
-    const bool is_shared = statement.instruction->scope != ir::Scope::wave;
-    const std::array<Value*, 3> places = {spill(0, totals), is_shared ? a[0] : spill(1, a),
-                                          is_shared ? b[0] : spill(2, b)};
+    const ir::MatrixShape& shape = *statement.instruction;
+    const std::array<Value*, 3> places = {spill(0, totals), shape.a.is_in_registers() ? spill(1, a) : a[0],
+                                          shape.b.is_in_registers() ? spill(2, b) : b[0]};
     call(offsetof(Units, multiply), {describe(statement), places[0], places[1], places[2]});
     Values sums;
     for (size_t n = 0; n < totals.size(); ++n)
@@ -61,14 +61,15 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
   Value* describe(const ir::MatrixMultiply& statement) {
     const ir::MatrixShape& shape = *statement.instruction;
     const auto swizzle = [&](const ir::Expr& start) {
-      return shape.scope == ir::Scope::wave ? ir::TmaSwizzle{} : ir::tma_swizzle_of(start->buffer);
+      return start->buffer->space == local ? ir::TmaSwizzle{} : ir::tma_swizzle_of(start->buffer);
     };
-    const Multiply multiply = {{{{swizzle(statement.a[0]), shape.a, shape.m, statement.a_transposed},
-                                 {swizzle(statement.b[0]), shape.b, shape.n, statement.b_transposed}}},
-                               shape.c,
-                               shape.k,
-                               static_cast<int16_t>(shape.operand),
-                               shape.flushes_subnormals};
+    const Multiply multiply = {
+        {{{swizzle(statement.a[0]), shape.a.fragment, shape.m, statement.a_transposed},
+          {swizzle(statement.b[0]), shape.b.fragment, shape.n, statement.b_transposed}}},
+        shape.c.fragment,
+        shape.k,
+        static_cast<int16_t>(shape.a.type),
+        shape.flushes_subnormals};
     const std::string bytes(reinterpret_cast<const char*>(&multiply), sizeof multiply);
     llvm::GlobalVariable*& constant = descriptions_[bytes];
     if (constant == nullptr) {

@@ -86,7 +86,8 @@ MatrixInstruction sixteen_square(std::string name, DType operand, int k, int gro
   const int depth = k / groups, rows = 16 / groups;
   const ir::Fragment factor = {{{{16, 1, 0}, {groups, 0, depth}}}, {{{depth, 0, 1}}}};
   const ir::Fragment totals = {{{{16, 0, 1}, {groups, rows, 0}}}, {{{rows, 1, 0}}}};
-  return {{16, 16, k, operand, operand == i8 ? i32 : f32, ir::Scope::wave, factor, factor, totals},
+  const ir::MatrixOperand in_registers = {.type = operand, .fragment = factor};
+  return {{16, 16, k, in_registers, in_registers, {.type = operand == i8 ? i32 : f32, .fragment = totals}},
           std::move(name)};
 }
 
@@ -122,8 +123,8 @@ std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool m
   if (name.starts_with("gfx12")) return table;
   // On RDNA3 both halves of the wave hold all of k, and they take the result's rows in turn.
   for (MatrixInstruction& instruction : table) {
-    instruction.a = instruction.b = {{{{16, 1, 0}, {2, 0, 0}}}, {{{16, 0, 1}}}};
-    instruction.c = {{{{16, 0, 1}, {2, 1, 0}}}, {{{8, 2, 0}}}};
+    instruction.a.fragment = instruction.b.fragment = {{{{16, 1, 0}, {2, 0, 0}}}, {{{16, 0, 1}}}};
+    instruction.c.fragment = {{{{16, 0, 1}, {2, 1, 0}}}, {{{8, 2, 0}}}};
   }
   return table;
 }

@@ -41,12 +41,12 @@ Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& t
   const bool is_wmma = instruction.name.starts_with("wmma");
   llvm::Type* operand =
       !is_wmma ? llvm::Intrinsic::getType(builder_.getContext(), id)->getParamType(0)
-      : instruction.operand == i8
+      : instruction.a.type == i8
           ? llvm::FixedVectorType::get(builder_.getInt32Ty(), a.size())
           : llvm::FixedVectorType::get(
-                instruction.operand == f16 ? builder_.getHalfTy() : builder_.getInt16Ty(), 2 * a.size());
+                instruction.a.type == f16 ? builder_.getHalfTy() : builder_.getInt16Ty(), 2 * a.size());
   if (operand->isFloatTy()) {
-    return lanes_of(builder_, multiply_widened(builder_, id, instruction.operand,
+    return lanes_of(builder_, multiply_widened(builder_, id, instruction.a.type,
                                                codegen::vector_of(builder_, totals), a, b));
   }
   Values operands = {builder_.CreateBitCast(codegen::vector_of(builder_, a), operand),
@@ -55,7 +55,7 @@ Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& t
   llvm::Type* result = operands[2]->getType();
   if (!is_wmma) {
     operands.resize(6, builder_.getInt32(0));  // no broadcasts between lanes
-  } else if (instruction.operand == i8) {
+  } else if (instruction.a.type == i8) {
     // Both are signed, and the sum wraps.
     operands = {builder_.getTrue(), operands[0], builder_.getTrue(),
                 operands[1],        operands[2], builder_.getFalse()};

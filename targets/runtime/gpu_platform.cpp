@@ -82,13 +82,13 @@ class GpuModule : public Module {
 
   void launch(size_t launch, const Grid& grid, void** values, void* stream) const override {
     const std::array<int, 3>& block = variant_.launches[launch].block;
-    const int parts = ir::wide_block::parts_of(block[0]);
-    // Too many parts must reach the driver as a count that it refuses, and not wrap round.
-    const int64_t along_x = std::min<int64_t>(grid[0] * parts, UINT32_MAX);
+    const int cluster = ir::wide_block::blocks_for(block[0]);
+    // Too many blocks must reach the driver as a count that it refuses, and not wrap round.
+    const int64_t along_x = std::min<int64_t>(grid[0] * cluster, UINT32_MAX);
     const InContext scope(platform_, context_);
     if (stream != nullptr && is_capturing(platform_, stream)) image_->is_in_a_graph = true;
     const int status = platform_.functions.launch(
-        functions_[launch], along_x, grid[1], grid[2], block[0] / parts, block[1], block[2],
+        functions_[launch], along_x, grid[1], grid[2], block[0] / cluster, block[1], block[2],
         variant_.compiled.launches[launch].dynamic_shared_bytes, stream, values, nullptr);
     if (status != 0) platform_.fail(status, fmt::format("launch '{}'", variant_.launches[launch].name));
   }

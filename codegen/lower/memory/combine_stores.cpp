@@ -27,7 +27,9 @@ struct Group {
 
 class StoreCombiner {
  public:
-  explicit StoreCombiner(Stmts code) : code_(std::move(code)) {}
+  explicit StoreCombiner(Stmts code) : code_(std::move(code)) {
+    for_each_stmt(block(code_), [&](const Stmt& s) { written_.insert(written_by(s)); });
+  }
 
   Stmts run() {
     for (size_t n = 0; n < code_.size(); ++n) {
@@ -52,7 +54,9 @@ class StoreCombiner {
         store.buffer->space == local && store.value->op != Op::Extract && store.value->op != Op::Const;
     const bool is_unstable =
         store.indices[0]->reads_memory || store.predicate->reads_memory ||
-        (write.is_async && std::ranges::any_of(store.value->args, &ExprNode::reads_memory, &Expr::get));
+        (write.is_async && std::ranges::any_of(loads_in(store.value), [&](const Expr& read) {
+           return read != store.value && written_.contains(read->buffer);
+         }));
     if (store.value->type.lanes > 1 || is_computed || is_unstable) {
       flush(store.buffer);
       return emit(std::span(&write, 1));
@@ -146,6 +150,7 @@ class StoreCombiner {
   }
 
   Stmts code_;
+  std::unordered_set<Buffer> written_;
   std::unordered_map<Buffer, std::unordered_map<Expr, Group>> pending_;
 };
 

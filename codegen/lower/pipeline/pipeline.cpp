@@ -1,9 +1,15 @@
+// The pipeliner. Each fill of a pipelined loop gets a ring of tiles, and runs ahead of its readers by TMA,
+// cp.async or ordinary loads. One loop may mix them.
+//
+// 1. TMA's fills move to a role of their own, which runs ahead as far as its rings allow.
+// 2. What the threads fill themselves is started a fixed number of trips early, in the same loop.
+// 3. The roles are joined again.
 #include <algorithm>
 
 #include "codegen/analysis/shared_tiles.h"
-#include "codegen/analysis/vector_access.h"
-#include "codegen/lower/passes.h"
-#include "ir/affine.h"
+#include "codegen/lower/pipeline/fill.h"
+#include "codegen/lower/pipeline/warp_specialisation.h"
+#include "ir/nest/matrix_tiles.h"
 #include "ir/nest/serial.h"
 #include "ir/visit.h"
 
@@ -12,68 +18,8 @@ namespace {
 
 using namespace ir;
 
-/// A Produce that is one Store in loops of constant extent.
-struct Fill {
-  std::vector<For> loops;
-  Store store;
-
-  static std::optional<Fill> of(const Stmt& s) {
-    const auto* produce = as<Produce>(s);
-    if (produce == nullptr) return std::nullopt;
-    Fill fill;
-    Stmt inner = produce->body;
-    for (const For* loop = nullptr; (loop = as<For>(inner)) != nullptr; inner = loop->body) {
-      if (loop->extent->op != Op::Const) return std::nullopt;
-      fill.loops.push_back(*loop);
-    }
-    if (as<Store>(inner) == nullptr) return std::nullopt;
-    fill.store = *as<Store>(inner);
-    for (For& loop : fill.loops) {
-      if (loop.kind == LoopKind::serial && fill.fits_registers()) loop.kind = LoopKind::unrolled;
-    }
-    return fill;
-  }
-
-  /// A longer fill of shared memory would only spill, so it stays a loop and goes straight to its slot.
-  [[nodiscard]] bool fits_registers() const {
-    constexpr int64_t most_elements = 128;
-    Exprs extents;
-    for (const For& loop : loops) extents.push_back(loop.extent);
-    return store.buffer->space == local || product(extents)->range.high <= most_elements;
-  }
-
-  [[nodiscard]] Stmt around(Stmt body) const {
-    for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop)
-      body = make(For{loop->var, loop->extent, body, loop->kind});
-    return body;
-  }
-
-  /// Registers that can hold what a thread moves in one fill.
-  [[nodiscard]] Expr make_staging() const {
-    Exprs vars;
-    for (const For& loop : loops) vars.push_back(loop.var);
-    return registers_like({store.value}, store.buffer->tensor + "_ahead", vars, store.buffer->tensor)[0];
-  }
-
-  [[nodiscard]] Stmt store_from(const Expr& value) const {
-    return around(make(Store{store.buffer, store.indices, value, store.predicate}));
-  }
-
-  /// Whether TMA can carry it. Four bytes at a time pays only where it buys a deeper pipeline.
-  [[nodiscard]] bool suits_async_copy(int buffers) const {
-    if (store.value->op != Op::Load || store.value->buffer->space != Space::global || loops.empty())
-      return false;
-    const For& lanes = loops.back();
-    // Lanes may run on from one short row into the next.
-    const Expr place = store.buffer->layout.offset_of(store.indices);
-    const bool is_vector = lanes.kind == LoopKind::vectorized && Affine(place).coefficient_of(lanes.var) == 1;
-    const int64_t bytes = store.value->type.bytes() * (is_vector ? *as_integer(lanes.extent) : 1);
-    return bytes >= widest_access_bytes || (bytes >= 4 && buffers > 2);
-  }
-};
-
-/// The parts of a pipelined loop. Those that fetch are written for the trip `loop.var`.
-struct Parts {
+/// A pipelined loop, taken apart. Those that fetch are written for the trip `loop.var`.
+struct LoopPieces {
   For loop;
   Stmts warm_up;  // for register rings
   Stmts start;    // begins the fills of shared rings
@@ -87,11 +33,22 @@ struct Parts {
     if (trip->range.low >= loop.extent->range.high) return block({});
     return branch(lt(trip, loop.extent), substitute(code, {{loop.var, trip}}));
   }
+
+  [[nodiscard]] Stmt commit() const { return is_async ? make(AsyncCommit{}) : block({}); }
+  [[nodiscard]] Stmt begin(const Expr& trip) const { return block({for_trip(block(start), trip), commit()}); }
+  [[nodiscard]] Stmt fill_at_once(const Expr& trip) const {
+    return block({for_trip(block({block(start), block(finish)}), trip), commit()});
+  }
+  /// Until every thread's fills have arrived, but for those of the last `pending` trips.
+  [[nodiscard]] Stmt wait(int pending) const {
+    return block({is_async ? make(AsyncWait{pending}) : block({}), make(Barrier{})});
+  }
 };
 
-class Pipeliner {
+class ThreadRings {
  public:
-  Pipeliner(const Machine& machine, std::vector<Buffer>& rings) : machine_(machine), rings_(rings) {}
+  ThreadRings(const Machine& machine, std::vector<Buffer>& rings, std::vector<FallBack>& fall_backs)
+      : machine_(machine), rings_(rings), fall_backs_(fall_backs) {}
 
   Stmt run(const Stmt& s, bool is_repeated) {
     const auto* loop = as<For>(s);
@@ -99,10 +56,10 @@ class Pipeliner {
       const bool repeats = loop != nullptr && loop->extent != Expr(1);
       return map_children(s, [&](const Stmt& child) { return run(child, is_repeated || repeats); });
     }
-    const Parts parts = take_apart(with_room_ahead(*loop));
-    if (parts.rings.empty())
-      return block({block(parts.warm_up), with_body(parts.loop, run(block(parts.body), true))});
-    return assemble(parts, is_repeated);
+    const LoopPieces pieces = take_apart(with_room_ahead(*loop));
+    if (pieces.rings.empty())
+      return block({block(pieces.warm_up), with_body(pieces.loop, run(block(pieces.body), true))});
+    return assemble(pieces, is_repeated);
   }
 
  private:
@@ -120,109 +77,106 @@ class Pipeliner {
     return loop;
   }
 
-  /// A fill can run early unless it reads what the loop writes.
+  /// A fill can run early unless it reads what the loop writes, or a slot that the loop acquires.
   static std::optional<Fill> early_fill(const Stmt& s, const For& loop) {
     std::optional<Fill> fill = Fill::of(s);
     if (!fill) return fill;
+    const Exprs operands = operands_of(make(fill->store));
     const Exprs reads = loads_in(s);
+    bool must_wait = false;
     for_each_stmt(loop.body, [&](const Stmt& inner) {
-      if (std::ranges::count(reads, written_by(inner), [](const Expr& read) { return read->buffer; }) > 0)
-        fill.reset();
+      const auto* let = as<Let>(inner);
+      must_wait |=
+          std::ranges::count(reads, written_by(inner), [](const Expr& read) { return read->buffer; }) > 0 ||
+          (let != nullptr && std::ranges::any_of(operands, [&](const Expr& e) { return uses(e, let->var); }));
     });
-    return fill;
+    return must_wait ? std::nullopt : fill;
   }
 
-  Parts take_apart(const For& loop) {
-    Parts parts = {loop};
-    std::unordered_map<Buffer, Buffer> ring_for;
+  LoopPieces take_apart(const For& loop) {
+    LoopPieces pieces = {loop};
+    std::vector<Buffer> tiles;
     for (const Stmt& s : statements(loop.body)) {
-      std::optional<Fill> fill = early_fill(s, loop);
+      const std::optional<Fill> fill = early_fill(s, loop);
       if (!fill) {
-        parts.body.push_back(s);
-      } else if (fill->store.buffer->space == local) {
-        add_register_ring(parts, *fill);
+        pieces.body.push_back(s);
+      } else if (fill->tile->space == local) {
+        add_register_ring(pieces, *fill);
       } else {
-        const Buffer tile = fill->store.buffer;
-        ring_for[tile] = add_shared_ring(parts, *fill);
+        tiles.push_back(fill->tile);
+        add_shared_ring(pieces, *fill);
       }
     }
-    parts.body = statements(rewrite_accesses(block(parts.body), [&](Access access, bool /*is_write*/) {
-      if (!ring_for.contains(access.buffer)) return access;
-      access.buffer = ring_for.at(access.buffer);
-      access.indices.insert(access.indices.begin(), loop.var % loop.buffers);
-      return access;
-    }));
-    return parts;
+    for (size_t n = 0; n < tiles.size(); ++n)
+      pieces.body =
+          statements(replace_tile(block(pieces.body), tiles[n], pieces.rings[n], loop.var % loop.buffers));
+    return pieces;
   }
 
   /// Values move down a queue of registers; in unrolled code the moves are only renamings.
-  static void add_register_ring(Parts& parts, const Fill& fill) {
-    const int ahead = parts.loop.buffers - 1;
+  static void add_register_ring(LoopPieces& pieces, const Fill& fill) {
+    const int ahead = pieces.loop.buffers - 1;
     Exprs queue;
     Stmts moves;
     for (int n = 0; n < ahead; ++n) {
       queue.push_back(fill.make_staging());
       moves.push_back(n == 0 ? fill.store_from(queue[0]) : fill.around(assign({queue[n - 1]}, {queue[n]})));
-      parts.warm_up.push_back(parts.for_trip(fill.around(assign({queue[n]}, {fill.store.value})), n));
+      pieces.warm_up.push_back(pieces.for_trip(fill.load_into(queue[n]), n));
     }
-    moves.push_back(
-        parts.for_trip(fill.around(assign({queue.back()}, {fill.store.value})), parts.loop.var + ahead));
-    parts.body.push_back(make(Produce{{fill.store.buffer}, block(moves)}));
+    moves.push_back(pieces.for_trip(fill.load_into(queue.back()), pieces.loop.var + ahead));
+    pieces.body.push_back(make(Produce{{fill.store.buffer}, block(moves)}));
   }
 
-  Buffer add_shared_ring(Parts& parts, Fill fill) {
-    const For& loop = parts.loop;
-    fill.store.buffer = ring_of(fill.store.buffer, loop.buffers);
-    fill.store.indices.insert(fill.store.indices.begin(), loop.var % loop.buffers);
-    if (machine_.has_async_copy && fill.suits_async_copy(loop.buffers)) {
-      const Store& store = fill.store;
-      parts.start.push_back(
+  void add_shared_ring(LoopPieces& pieces, Fill fill) {
+    const For& loop = pieces.loop;
+    Store& store = fill.store;
+    store.buffer = stack_of(fill.tile, loop.buffers);
+    store.indices.insert(store.indices.begin(), loop.var % loop.buffers);
+    const Transport transport = fill.transport(loop.buffers, machine_, fall_backs_);
+    if (transport == Transport::async_copy) {
+      pieces.start.push_back(
           fill.around(make(AsyncCopy{store.buffer, store.indices, store.value, store.predicate})));
-      parts.is_async = true;
-    } else if (!fill.fits_registers()) {
-      parts.start.push_back(fill.store_from(fill.store.value));
+      pieces.is_async = true;
+    } else if (transport == Transport::direct) {
+      pieces.start.push_back(fill.store_from(store.value));
     } else {
       const Expr staging = fill.make_staging();
-      parts.start.push_back(fill.around(assign({staging}, {fill.store.value})));
-      parts.finish.push_back(fill.store_from(staging));
+      pieces.start.push_back(fill.load_into(staging));
+      pieces.finish.push_back(fill.store_from(staging));
     }
-    parts.rings.push_back(fill.store.buffer);
-    rings_.push_back(fill.store.buffer);
-    return fill.store.buffer;
+    pieces.rings.push_back(store.buffer);
+    rings_.push_back(store.buffer);
   }
 
-  Stmt assemble(const Parts& parts, bool is_repeated) {
-    const For& loop = parts.loop;
+  /// A later compiler sinks loads toward their use, which exposes their latency. Where a fence can hold them,
+  /// they start at the top of the body. Elsewhere they start at the end of the trip before, behind the loop's
+  /// back edge.
+  Stmt assemble(const LoopPieces& pieces, bool is_repeated) {
+    const For& loop = pieces.loop;
     const int ahead = loop.buffers - 1;
-    const auto if_async = [&](StmtVariant s) { return parts.is_async ? make(std::move(s)) : block({}); };
-    const Stmt start = block(parts.start), finish = block(parts.finish), commit = if_async(AsyncCommit{});
-    const auto wait = [&](int pending) { return block({if_async(AsyncWait{pending}), make(Barrier{})}); };
-    const auto begin = [&](const Expr& trip) { return block({parts.for_trip(start, trip), commit}); };
-    // A later compiler sinks loads toward their use, which exposes their latency. In PTX a fence holds them
-    // at the top of the body. Elsewhere they start at the end of the trip before, behind the loop's back
-    // edge.
     const bool is_fenced = machine_.honours_schedule_fences;
 
-    Stmts prologue = parts.warm_up;
-    for (int trip = 0; trip < ahead; ++trip)
-      prologue.push_back(block({parts.for_trip(block({start, finish}), trip), commit}));
-    prologue.push_back(is_fenced ? wait(ahead - 1) : block({begin(ahead), wait(ahead)}));
+    Stmts prologue = pieces.warm_up;
+    for (int trip = 0; trip < ahead; ++trip) prologue.push_back(pieces.fill_at_once(trip));
+    prologue.push_back(is_fenced ? pieces.wait(ahead - 1) : block({pieces.begin(ahead), pieces.wait(ahead)}));
 
     // Past the end, stale registers go to a slot that nobody uses. That is cheaper than a second branch.
     const Expr next = loop.var + ahead;
-    const Stmt advance = block({substitute(finish, {{loop.var, next}}), wait(ahead - 1)});
-    const Stmt head = is_fenced ? block({begin(next), make(ScheduleFence{})}) : block({});
-    const Stmt tail = is_fenced ? block({}) : begin(next + 1);
-    std::optional<Stmt> body = overlap_inner_ring(parts, advance, tail, prologue);
+    const Stmt advance =
+        block({substitute(block(pieces.finish), {{loop.var, next}}), pieces.wait(ahead - 1)});
+    const Stmt head = is_fenced ? block({pieces.begin(next), make(ScheduleFence{})}) : block({});
+    const Stmt tail = is_fenced ? block({}) : pieces.begin(next + 1);
+
+    std::optional<Stmt> body = overlap_inner_ring(pieces, advance, tail, prologue);
     const bool reads_after_barrier = body.has_value();
-    if (!body) body = block({run(block(parts.body), true), advance, tail});
+    if (!body) body = block({run(block(pieces.body), true), advance, tail});
     return block({block(prologue), with_body(loop, block({head, *body})),
                   is_repeated && reads_after_barrier ? make(Barrier{}) : block({})});
   }
 
   /// Lets a ring of fragments outlive each tile: the first of the next tile load during the last step of this
   /// one.
-  std::optional<Stmt> overlap_inner_ring(const Parts& outer, const Stmt& advance, const Stmt& tail,
+  std::optional<Stmt> overlap_inner_ring(const LoopPieces& outer, const Stmt& advance, const Stmt& tail,
                                          Stmts& prologue) {
     const For* inner = outer.body.size() == 1 ? as<For>(outer.body[0]) : nullptr;
     if (inner == nullptr || inner->buffers != 2 || inner->kind != LoopKind::unrolled ||
@@ -242,7 +196,7 @@ class Pipeliner {
           only_slot_moves(fill->store.value)) {
         const Expr staging = fill->make_staging();
         body.push_back(make(Produce{{fill->store.buffer}, fill->store_from(staging)}));
-        fetches.push_back(fill->around(assign({staging}, {fill->store.value})));
+        fetches.push_back(fill->load_into(staging));
         last_take = body.size();
       } else if (fill || std::ranges::any_of(loads_in(s), is_ring)) {
         return std::nullopt;
@@ -263,12 +217,16 @@ class Pipeliner {
 
   const Machine& machine_;
   std::vector<Buffer>& rings_;
+  std::vector<FallBack>& fall_backs_;
 };
 
 }  // namespace
 
-Stmt pipeline(const Stmt& body, const Machine& machine, std::vector<Buffer>& rings) {
-  return Pipeliner(machine, rings).run(body, false);
+void pipeline(Launch& launch, const std::optional<ProducerWarpgroup>& producer, const Machine& machine,
+              std::vector<Buffer>& rings) {
+  Roles roles = producer ? divide_into_roles(launch, rings) : Roles{launch.body};
+  roles.consumers = ThreadRings(machine, rings, launch.fall_backs).run(roles.consumers, false);
+  launch.body = producer ? join_roles(roles, launch, *producer, machine) : roles.consumers;
 }
 
 }  // namespace lanewise::codegen

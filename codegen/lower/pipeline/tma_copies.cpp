@@ -1,10 +1,15 @@
 #include "codegen/lower/pipeline/tma_copies.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "codegen/analysis/bound_loops.h"
+#include "codegen/analysis/shared_tiles.h"
 #include "codegen/analysis/vector_access.h"
 #include "ir/bounds.h"
 #include "ir/nest/matrix_tiles.h"
+#include "ir/printer.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -27,6 +32,25 @@ Exprs strides_of(const Layout& layout) {
   return strides;
 }
 
+bool has_aligned_rows(const TmaCopy& copy) {
+  const int64_t chunk = widest_lanes(copy.tensor->dtype());
+  return copy.strides.back() == Expr(1) && is_multiple(copy.origin.back(), chunk) &&
+         std::all_of(copy.strides.begin(), copy.strides.end() - 1,
+                     [&](const Expr& stride) { return is_multiple(stride, chunk); });
+}
+
+std::vector<TmaCopy> panels_of(const TmaCopy& first, const Buffer& tile) {
+  std::vector<TmaCopy> copies;
+  for (int64_t column = 0; column < *as_integer(tile->shape.back()); column += first.box.back()) {
+    TmaCopy& panel = copies.emplace_back(first);
+    Exprs corner(tile->shape.size(), 0);
+    corner.back() = column;
+    panel.tile = load(tile, corner);
+    panel.origin.back() = panel.origin.back() + column;
+  }
+  return copies;
+}
+
 }  // namespace
 
 bool suits_tma(const Exprs& shape) {
@@ -35,48 +59,64 @@ bool suits_tma(const Exprs& shape) {
              shape, [](const Expr& extent) { return extent->range.within(1, highest(i32).integer); });
 }
 
-std::vector<TmaCopy> as_tma_copies(const Copy& copy, const StorageMap& storage) {
+TmaCopies as_tma_copies(const Copy& copy, const Nest& nest, const StorageMap& tensors) {
   const Store& element = copy.element;
   const Expr& read = element.value;
-  if (read->op != Op::Load || !is_true(read->predicate())) return {};
   const bool is_store = element.buffer->space == Space::global;
+  if (read->op != Op::Load || !is_true(read->predicate()) ||
+      !tensors.contains(is_store ? element.buffer : read->buffer) ||
+      element.indices.size() != read->indices().size()) {
+    return {
+        .obstacle = "the tile is computed, and TMA only copies",
+        .advice =
+            "Cache the tensor that it is computed from, and compute_inline the formula into the product."};
+  }
   const Buffer &tile = is_store ? read->buffer : element.buffer,
                &tensor = is_store ? element.buffer : read->buffer;
   const Exprs slots = is_store ? indices_of(read) : element.indices,
               indices = is_store ? element.indices : indices_of(read);
-  if (tile->space != shared || slots.size() != indices.size() || !storage.contains(tensor) ||
-      !suits_tma_swizzle(tile) || !suits_tma(tensor->shape) ||
-      element.predicate != (is_store ? in_bounds(tensor, indices) : boolean(true)))
-    return {};
+  if (!suits_tma(tensor->shape)) {
+    return {.obstacle = fmt::format("TMA takes tensors of 2 to {} dimensions, each of 1 to 2^31 - 1 elements",
+                                    most_dimensions),
+            .advice = "Pass the array in such a shape."};
+  }
+  if (has_users_layout(tile) || !suits_tma_swizzle(tile)) {
+    return {.obstacle =
+                fmt::format("TMA swizzles groups of 8 rows by 32 bytes, and {} is {}{}", tile->name,
+                            to_string(tile->shape), has_users_layout(tile) ? " in a layout of its own" : ""),
+            .advice = "split so that the tile is made of such groups, and give cache_shared no layout=."};
+  }
 
-  const auto& [flat, layout] = storage.at(tensor);
-  const int64_t chunk = widest_lanes(tensor->dtype), width = panel_width(tile);
-  TmaCopy first = {.tensor = load(flat, {0}), .shape = tensor->shape, .strides = strides_of(layout)};
+  const auto& [flat, layout] = tensors.at(tensor);
+  const int64_t width = panel_width(tile);
+  TmaCopy first = {
+      .tensor = load(flat, {0}), .shape = tensor->shape, .strides = strides_of(layout), .is_store = is_store};
+  bool is_box = element.predicate == (is_store ? in_bounds(tensor, indices) : boolean(true));
   for (size_t d = 0; d < slots.size(); ++d) {
-    const bool is_last = d + 1 == slots.size();
-    const Expr &coordinate = copy.coordinates[d], origin = indices[d] - slots[d];
-    first.origin.push_back(origin);
-    first.box.push_back(is_last ? width : *as_integer(tile->shape[d]));
-    const bool is_plain = coordinate->var->extent == tile->shape[d] &&
-                          slots[d] == (tile->shape[d] == Expr(1) ? Expr(0) : coordinate) &&
-                          !uses_any(origin, copy.coordinates) && !origin->reads_memory;
-    const bool is_aligned = is_last ? first.strides[d] == Expr(1) && is_multiple(origin, chunk)
-                                    : is_multiple(first.strides[d], chunk);
-    if (!is_plain || !is_aligned || first.box[d] > longest_box_side || flat->alignment < widest_access_bytes)
-      return {};
+    const Expr &coordinate = copy.coordinates[d], &origin = first.origin.emplace_back(indices[d] - slots[d]);
+    first.box.push_back(d + 1 == slots.size() ? width : *as_integer(tile->shape[d]));
+    is_box = is_box && coordinate->var->extent == tile->shape[d] &&
+             slots[d] == (tile->shape[d] == Expr(1) ? Expr(0) : coordinate) &&
+             !uses_any(origin, copy.coordinates) && is_uniform_in_block(origin, nest);
   }
-  std::vector<TmaCopy> copies;
-  for (int64_t column = 0; column < *as_integer(tile->shape.back()); column += width) {
-    TmaCopy& panel = copies.emplace_back(first);
-    Exprs corner(slots.size(), 0);
-    corner.back() = column;
-    panel.tile = load(tile, corner);
-    panel.origin.back() = panel.origin.back() + column;
+  if (!is_box) {
+    return {.obstacle = fmt::format("the tile is not a box of {} in that tensor's own order", tensor->name),
+            .advice = "Give cache_shared no order= or slide=, and read the tensor at plain indices."};
   }
-  return copies;
+  if (std::ranges::max(first.box) > longest_box_side) {
+    return {.obstacle = fmt::format("a side of TMA's box is at most {}, and {} is {}", longest_box_side,
+                                    tile->name, to_string(tile->shape)),
+            .advice = "split so that the tile is smaller."};
+  }
+  if (flat->alignment < widest_access_bytes || !has_aligned_rows(first)) {
+    return {
+        .obstacle = fmt::format("the tile's rows may not start on 16-byte boundaries of {}", tensor->name),
+        .advice = "Pad the array's rows to a multiple of 16 bytes."};
+  }
+  return {panels_of(first, tile)};
 }
 
-std::vector<TmaCopy> share_between_blocks(std::vector<TmaCopy> copies) {
+std::vector<TmaCopy> multicast(std::vector<TmaCopy> copies) {
   const size_t d =
       std::ranges::find_if(copies[0].box, [](int64_t side) { return side > 1; }) - copies[0].box.begin();
   if (copies.size() == 1 && copies[0].box[d] % 16 == 0) {

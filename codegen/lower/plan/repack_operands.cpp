@@ -11,6 +11,7 @@
 #include "ir/nest/choose_instruction.h"
 #include "ir/nest/contraction.h"
 #include "ir/nest/matrix_tiles.h"
+#include "ir/plan/cooperation.h"
 #include "ir/printer.h"
 #include "ir/visit.h"
 
@@ -52,7 +53,7 @@ Exprs rounded_to_tf32(const Expr& x) {
 
 /// Three bf16, largest first, that add up to the f32 `x`. An infinity or a NaN goes in the last, which meets
 /// only the other factor's first: so it is multiplied once, by a number with that factor's sign.
-Exprs split_parts(const Expr& x) {
+Exprs split_in_three(const Expr& x) {
   constexpr double largest_bf16 = 0x1.fep127;
   const Expr limit = select(is_finite(x), constant(f32, largest_bf16), constant(f32, 1.0));
   const Expr high = cast(bf16, binary(Op::FMax, binary(Op::FMin, x, limit), unary(Op::Neg, limit)));
@@ -68,7 +69,7 @@ class Repacking {
   Plan run() {
     for (size_t n = 0; n < plan_.stages.size(); ++n) {
       Stage& stage = plan_.stages[n];
-      if (std::ranges::count(stage.loops, LoopKind::tensorized, &PlannedLoop::kind) == 0) continue;
+      if (!is_tensorized(stage)) continue;
       const Expr term = unmasked(stage, stage.terms[0]).value;
       const Expr& factor = term->args[0];
       if (term->dtype() != f32 || before_widening(factor) != factor) {
@@ -86,12 +87,9 @@ class Repacking {
 
  private:
   [[nodiscard]] bool has_warpgroup_instruction(const Stage& stage, DType type) const {
-    const auto binds = [&](ThreadAxis axis) {
-      return std::ranges::any_of(stage.loops, [&](const PlannedLoop& loop) {
-        return loop.kind == LoopKind::bound && loop.axis == axis;
-      });
-    };
-    return binds(warpgroup) && !binds(warp) && has_instruction(machine_, type, Scope::warpgroup);
+    const PlanIndex index(plan_);
+    return cooperation_in(index, index.root_of(stage)).at(&stage) == Scope::warpgroup &&
+           has_instruction(machine_, type, Scope::warpgroup);
   }
 
   /// A launch that fills `targets` from the elements of `source`. Neighbouring threads read neighbouring
@@ -112,18 +110,18 @@ class Repacking {
     stage.rewrites = {row, all, Split{all.whole, {block, thread}, {inferred_factor, 256}}};
   }
 
-  static bool is_at_a_loop_of(const Stage& stage, const Cache& cache) {
-    return std::ranges::count(stage.loops, cache.attachment.at, &PlannedLoop::id) > 0;
+  /// Whether the cache is at a loop of the stage, or of one that it runs in.
+  [[nodiscard]] bool may_serve(const Cache& cache, const Stage& stage) const {
+    if (std::ranges::count(stage.loops, cache.attachment.at, &PlannedLoop::id) > 0) return true;
+    return stage.attachment && may_serve(cache, *PlanIndex(plan_).owner(stage.attachment->at));
   }
 
-  /// Gives each of `targets` the caches that `source` has in the stage.
-  void move_caches(const Stage& stage, const Buffer& source, const std::vector<Buffer>& targets,
+  /// Gives each of `targets` the caches that `source` has for the stage. One that loses its readers makes no
+  /// tile.
+  void copy_caches(const Stage& stage, const Buffer& source, const std::vector<Buffer>& targets,
                    bool keeps_order = true) {
-    for (const Cache& cache : std::exchange(plan_.caches, {})) {
-      if (cache.source != source || !is_at_a_loop_of(stage, cache)) {
-        plan_.caches.push_back(cache);
-        continue;
-      }
+    for (const Cache& cache : std::vector(plan_.caches)) {
+      if (cache.source != source || !may_serve(cache, stage)) continue;
       for (const Buffer& target : targets) {
         BufferNode copy = *cache.copy;
         copy.name = fmt::format("{}_{}", target->name, name_of(copy.space));
@@ -146,7 +144,7 @@ class Repacking {
                const std::function<Exprs(const Expr&)>& value_of, const Order& order) {
     const Buffer copy = aligned_like(tensor, suffix, tensor->dtype, order);
     add_stage(tensor, {copy}, value_of, order);
-    move_caches(stage, tensor, {copy}, order.empty());
+    copy_caches(stage, tensor, {copy}, order.empty());
     Rewriter read_copy([&](const Expr& e) { return e->buffer == tensor ? read_instead(copy, e, order) : e; });
     stage.terms[0] = read_copy(stage.terms[0]);
   }
@@ -176,7 +174,7 @@ class Repacking {
       std::iota(order.begin(), order.end(), 0);
       std::ranges::sort(order, {}, [&](int d) { return std::pair(is_reduced(d), d); });
       for (const Cache& cache : plan_.caches) {
-        if (cache.source == factor->buffer && is_at_a_loop_of(stage, cache) && !cache.order.empty())
+        if (cache.source == factor->buffer && may_serve(cache, stage) && !cache.order.empty())
           order = cache.order;
       }
       replace(stage, factor->buffer, "_rounded", rounded_to_tf32, order);
@@ -184,21 +182,21 @@ class Repacking {
   }
 
   void split(Stage& stage, const Expr& term) {
-    std::unordered_map<Buffer, std::vector<Buffer>> parts;
+    std::unordered_map<Buffer, std::vector<Buffer>> pieces;
     for (const Expr& factor : whole_factors(stage, term)) {
       const Buffer& tensor = factor->buffer;
       for (const char* suffix : {"_high", "_middle", "_low"})
-        parts[tensor].push_back(aligned_like(tensor, suffix, bf16));
-      add_stage(tensor, parts[tensor], split_parts);
-      move_caches(stage, tensor, parts[tensor]);
+        pieces[tensor].push_back(aligned_like(tensor, suffix, bf16));
+      add_stage(tensor, pieces[tensor], split_in_three);
+      copy_caches(stage, tensor, pieces[tensor]);
     }
-    const auto part = [&](size_t factor, size_t n) {
-      return cast(f32, read_instead(parts[term->args[factor]->buffer][n], term->args[factor]));
+    const auto piece = [&](size_t factor, size_t n) {
+      return cast(f32, read_instead(pieces[term->args[factor]->buffer][n], term->args[factor]));
     };
     // Smallest first. The three that are left out come to less than 2^-23 of the product.
     Expr sum;
     for (const auto& [a, b] : {std::pair(2, 0), {0, 2}, {1, 1}, {1, 0}, {0, 1}, {0, 0}}) {
-      const Expr product = part(0, a) * part(1, b);
+      const Expr product = piece(0, a) * piece(1, b);
       sum = sum.defined() ? sum + product : product;
     }
     stage.terms[0] = substitute(stage.terms[0], {{term, sum}});
@@ -211,14 +209,15 @@ class Repacking {
     const PlanIndex index(plan_);
     std::vector<Cache> caches;
     for (const Cache& cache : plan_.caches) {
-      if (!is_at_a_loop_of(stage, cache) ||
-          std::ranges::find(stage.loops, cache.attachment.at, &PlannedLoop::id)->buffers == 1)
+      if (!any_reads(stage.terms, cache.source) || !may_serve(cache, stage) ||
+          std::ranges::find(index.owner(cache.attachment.at)->loops, cache.attachment.at, &PlannedLoop::id)
+                  ->buffers == 1)
         continue;
       const Buffer& tensor = cache.source;
       const Stage* producer = index.producer(tensor);
       if (!has_warpgroup_instruction(stage, tensor->dtype) || !suits_tma(tensor->shape) ||
           index.evaluated_by(cache) != nullptr || (producer != nullptr && producer->attachment))
-        return {};
+        continue;
       const bool is_aligned = std::ranges::is_sorted(cache.order) &&
                               (is_packed_ || !is_argument(index.plan(), tensor)) &&
                               is_multiple(tensor->shape.back(), widest_lanes(tensor->dtype));

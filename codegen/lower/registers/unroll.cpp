@@ -120,9 +120,11 @@ class Unroller {
     }
     const bool fenced =
         machine_.wants_schedule_fences && std::ranges::any_of(statements(loop->body), loads_fragments);
+    const bool names_values = contains<Let>(loop->body) || contains<Shuffle>(loop->body);
     Stmts copies;
     for (int trip = 0; trip < extent; ++trip) {
-      copies.push_back((*this)(substitute(loop->body, {{loop->var, trip}})));
+      const Stmt copy = substitute(loop->body, {{loop->var, trip}});
+      copies.push_back((*this)(names_values ? with_fresh_names(copy) : copy));
       if (fenced) copies.push_back(make(ScheduleFence{}));
     }
     return block(copies);

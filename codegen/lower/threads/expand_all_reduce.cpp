@@ -26,6 +26,10 @@ class AllReducer {
  public:
   AllReducer(const Launch& launch, const Machine& machine, std::vector<AllReduce> batch)
       : machine_(machine), batch_(std::move(batch)) {
+    for (int bit = 1; bit <= batch_[0].lane_bits; bit *= 2) {
+      if ((batch_[0].lane_bits & bit) != 0) shuffle(bit);
+    }
+    if (batch_[0].axes.empty()) return;
     int stride = 1;
     for (size_t d = 0; d < 3; stride *= launch.block[d++]) {
       Digit rest = {launch.thread_ids[d], launch.block[d]};
@@ -162,7 +166,9 @@ Stmt expand_in(const Stmt& body, const Launch& launch, const Machine& machine) {
   };
   for (const Stmt& s : statements(body)) {
     const auto* all = as<AllReduce>(s);
-    if (all == nullptr || (!batch.empty() && batch[0].axes != all->axes)) flush();
+    if (all == nullptr ||
+        (!batch.empty() && (batch[0].axes != all->axes || batch[0].lane_bits != all->lane_bits)))
+      flush();
     if (all != nullptr) {
       batch.push_back(*all);
     } else {

@@ -4,7 +4,6 @@
 #include "codegen/analysis/vector_access.h"
 #include "codegen/lower/passes.h"
 #include "ir/nest/footprint.h"
-#include "ir/support/error.h"
 
 namespace lanewise::codegen {
 namespace {
@@ -61,7 +60,6 @@ Expr vector_in_turn(const Copy& copy, const Expr& turn, int lanes) {
 
 /// Neighbouring threads take neighbouring vectors, so that global memory is read or written in whole lines.
 Stmt expand(const Copy& copy, Launch& launch) {
-  invariant(copy.scope == Scope::block, "a copy by less than a block");
   const int64_t elements = *as_integer(product(Region{copy.coordinates}.extents()));
   int lanes = widest_lanes(copy.element.buffer->dtype);
   std::optional<Narrowing> narrowing;

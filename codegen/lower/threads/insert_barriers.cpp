@@ -15,13 +15,6 @@ using namespace ir;
 struct Effects {
   std::set<Buffer> reads, writes;
 
-  [[nodiscard]] bool conflicts_with(const Effects& other) const {
-    const auto meet = [](const std::set<Buffer>& a, const std::set<Buffer>& b) {
-      return std::ranges::any_of(a, [&](const Buffer& tile) { return b.contains(tile); });
-    };
-    return meet(reads, other.writes) || meet(writes, other.reads);
-  }
-
   void add(const Effects& other) {
     reads.insert(other.reads.begin(), other.reads.end());
     writes.insert(other.writes.begin(), other.writes.end());
@@ -32,7 +25,7 @@ struct Effects {
 
 class BarrierInserter {
  public:
-  explicit BarrierInserter(const std::vector<Buffer>& rings) : rings_(rings) {}
+  BarrierInserter(const Launch& launch, const std::vector<Buffer>& rings) : launch_(launch), rings_(rings) {}
 
   /// `pending` is what has happened since the last barrier, and is brought up to the end of `s`.
   Stmt run(const Stmt& s, Effects& pending) {
@@ -41,7 +34,7 @@ class BarrierInserter {
       return map_children(s, [&](const Stmt& child) { return run(child, pending); });
     const Effects all = effects_of(s);
     // A barrier goes as far out as it can. Code that has none inside it is free to diverge.
-    if (children_of(s).empty() || !(all.conflicts_with(all) || contains<Barrier>(s)))
+    if (children_of(s).empty() || !(conflict(all, all) || contains<Barrier>(s)))
       return guard(s, all, pending);
 
     const Stmt before = guard(block({}), own_effects_of(s), pending);
@@ -65,18 +58,32 @@ class BarrierInserter {
   }
 
  private:
-  static Stmt guard(const Stmt& s, const Effects& own, Effects& pending) {
-    const bool conflicts = pending.conflicts_with(own);
+  /// The pipeliner orders the accesses to a ring, but not those to another tile in the same bytes.
+  [[nodiscard]] bool conflict(const Effects& before, const Effects& after) const {
+    const auto meet = [&](const std::set<Buffer>& first, const std::set<Buffer>& second,
+                          bool counts_same_tile) {
+      for (const Buffer& a : first) {
+        if (counts_same_tile && second.contains(a) && std::ranges::count(rings_, a) == 0) return true;
+        if (!launch_.shared_offsets.empty() &&
+            std::ranges::any_of(second, [&](const Buffer& b) { return overlap(launch_, a, b); }))
+          return true;
+      }
+      return false;
+    };
+    return meet(before.reads, after.writes, true) || meet(before.writes, after.reads, true) ||
+           meet(before.writes, after.writes, false);
+  }
+
+  Stmt guard(const Stmt& s, const Effects& own, Effects& pending) const {
+    const bool conflicts = conflict(pending, own);
     if (conflicts) pending = {};
     pending.add(own);
     return conflicts ? block({make(Barrier{}), s}) : s;
   }
 
   /// Without those of the statements in `s`.
-  [[nodiscard]] Effects own_effects_of(const Stmt& s) const {
-    const auto counts = [&](const Buffer& buffer) {
-      return buffer && buffer->space == shared && std::ranges::count(rings_, buffer) == 0;
-    };
+  static Effects own_effects_of(const Stmt& s) {
+    const auto counts = [](const Buffer& buffer) { return buffer && buffer->space == shared; };
     Effects effects;
     for (const Expr& read : own_loads(s)) {
       if (counts(read->buffer)) effects.reads.insert(read->buffer);
@@ -92,15 +99,16 @@ class BarrierInserter {
     return known_[s] = effects;
   }
 
+  const Launch& launch_;
   const std::vector<Buffer>& rings_;
   std::unordered_map<Stmt, Effects> known_;
 };
 
 }  // namespace
 
-Stmt insert_barriers(const Stmt& body, const std::vector<Buffer>& rings) {
+Stmt insert_barriers(const Launch& launch, const std::vector<Buffer>& rings) {
   Effects pending;
-  return BarrierInserter(rings).run(body, pending);
+  return BarrierInserter(launch, rings).run(launch.body, pending);
 }
 
 }  // namespace lanewise::codegen

@@ -48,7 +48,7 @@ Grid fit_grid(const std::array<Expr, 3>& wanted, const std::array<int64_t, 3>& l
 
 Expr map_to_grid(Launch& launch, const Nest& nest, const Machine& machine, bool narrow_index) {
   std::array<int64_t, 3> largest = machine.max_grid;
-  largest[0] /= wide_block::parts_of(nest.block[0]);
+  largest[0] /= wide_block::blocks_for(nest.block[0]);
   const Grid grid = fit_grid(block_loop_extents(nest), largest, narrow_index);
   launch.grid = grid.extents;
   launch.block_ids = grid.ids;

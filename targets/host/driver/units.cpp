@@ -32,6 +32,12 @@ double seen(const Multiply& multiply, double value, DType type) {
   return multiply.flushes_subnormals != 0 ? ir::flush_subnormal(value, type) : value;
 }
 
+/// The number of a wave's first thread among those that issue the instruction. Only a warpgroup's
+/// instructions read shared memory.
+int first_thread(const Thread& thread, const Multiply& multiply) {
+  return multiply.factors[1].swizzle.bytes == 0 ? 0 : thread.thread_id[1] * lanes_offered;
+}
+
 std::vector<double> factor_of(const Thread& thread, const Multiply& multiply, size_t which) {
   const auto& [swizzle, fragment, rows, transposed] = multiply.factors[which];
   const auto type = static_cast<DType>(multiply.type);
@@ -40,7 +46,7 @@ std::vector<double> factor_of(const Thread& thread, const Multiply& multiply, si
   if (swizzle.bytes == 0) {
     for (int lane = 0; lane < lanes_offered; ++lane) {
       for (int slot = 0; slot < fragment.slots(); ++slot) {
-        const auto [row, k] = fragment.element(lane, slot);
+        const auto [row, k] = fragment.element(first_thread(thread, multiply) + lane, slot);
         matrix[row * multiply.depth + k] =
             seen(multiply, read(type, offered[lane].factors[which], slot * size), type);
       }
@@ -66,8 +72,7 @@ void multiply(Thread* thread, const Multiply* description, void* totals, const v
   if (thread->thread_id[0] == 0) {
     const std::vector<double> left = factor_of(*thread, *description, 0),
                               right = factor_of(*thread, *description, 1);
-    const int first = description->factors[0].swizzle.bytes == 0 ? 0 : thread->thread_id[1] * lanes_offered,
-              depth = description->depth;
+    const int first = first_thread(*thread, *description), depth = description->depth;
     for (int lane = 0; lane < lanes_offered; ++lane) {
       for (int slot = 0; slot < description->totals.slots(); ++slot) {
         const auto [m, n] = description->totals.element(first + lane, slot);

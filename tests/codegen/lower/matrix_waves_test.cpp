@@ -37,10 +37,10 @@ TEST(MatrixWaves, EveryMachineWithInstructionsCompilesThemAndAgreesWithItsTable)
   for (const std::string& target : target_names()) {
     if (!target.starts_with("cuda:") && !target.starts_with("rocm:")) continue;
     for (const MatrixInstruction& instruction : machine_of(target).matrix_instructions) {
-      if (instruction.scope != ir::Scope::wave) continue;
+      if (instruction.issuer != ir::Scope::wave) continue;
       SCOPED_TRACE(target + " " + instruction.name);
       const Schedule s = tensorized(
-          matmul(16, 16, 70, {instruction.operand}),
+          matmul(16, 16, 70, {instruction.a.type}),
           {.down = 1, .rows = 16, .columns = 16, .depth = instruction.k, .precision = Precision::tf32});
       const Kernel kernel = build(s, target);
       EXPECT_THAT(kernel.source("ir"), HasSubstr(instruction.name));

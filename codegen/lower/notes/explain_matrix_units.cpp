@@ -1,0 +1,130 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "codegen/lower/passes.h"
+#include "ir/nest/choose_instruction.h"
+#include "ir/nest/contraction.h"
+#include "ir/plan/cooperation.h"
+#include "ir/printer.h"
+#include "ir/visit.h"
+
+namespace lanewise::codegen {
+namespace {
+
+using namespace ir;
+
+/// Below these, ordinary arithmetic keeps up with the memory that feeds it.
+constexpr int64_t shortest_side = 8, shortest_reduction = 16;
+
+void collect_factors(const Expr& e, Exprs& factors) {
+  constexpr size_t most_factors = 16;
+  if (e->op != Op::Mul || factors.size() > most_factors || e->depth > 64) return factors.push_back(e);
+  for (const Expr& arg : e->args) collect_factors(arg, factors);
+}
+
+class Explanation {
+ public:
+  Explanation(const Stage& stage, const Machine& machine) : stage_(stage), machine_(machine) {}
+
+  /// Nothing, unless the stage sums a product of matrices whose elements the machine's units can take.
+  [[nodiscard]] std::optional<FallBack> of_term(size_t n) const {
+    const Expr term = unmasked(stage_, stage_.terms[n]).value;
+    if (stage_.reducer->combined[n]->op != Op::Add ||
+        points_where([](const Axis& axis) { return axis.kind == AxisKind::reduction; }) < shortest_reduction)
+      return std::nullopt;
+    Exprs factors;
+    collect_factors(term, factors);
+    std::erase_if(factors, [&](const Expr& factor) { return !reads_narrow_data(factor); });
+    const auto a = std::ranges::find_if(factors, [&](const Expr& first) {
+      return std::ranges::any_of(factors, [&](const Expr& second) {
+        return is_shared_by(first, second) && is_shared_by(second, first);
+      });
+    });
+    if (a == factors.end()) return std::nullopt;
+    const auto [cause, advice] = cause_of(term);
+    return FallBack{FallBack::Lost::matrix_units, stage_.name, cause, advice};
+  }
+
+ private:
+  [[nodiscard]] int64_t points_where(const std::function<bool(const Axis&)>& counts) const {
+    int64_t points = 1;
+    for (const Axis& axis : stage_.axes)
+      points = std::min(points * (counts(axis) ? std::min(axis.extent->range.high, shortest_reduction) : 1),
+                        shortest_reduction);
+    return points;
+  }
+
+  [[nodiscard]] bool is_matrix_type(DType type) const {
+    return type != f32 && has_instruction(machine_, type, Scope::wave);
+  }
+
+  [[nodiscard]] bool reads_narrow_data(const Expr& factor) const {
+    return factor->reads_memory &&
+           has_node(factor, [&](const Expr& e) { return is_matrix_type(e->dtype()); });
+  }
+
+  /// Whether many results use each element of `factor`, along axes that `other` walks.
+  [[nodiscard]] bool is_shared_by(const Expr& factor, const Expr& other) const {
+    const auto decides_the_place = [](const Expr& value, const Expr& var) {
+      return std::ranges::any_of(loads_in(value), [&](const Expr& read) {
+        return std::ranges::any_of(
+            read->indices(), [&](const Expr& index) { return !index->reads_memory && uses(index, var); });
+      });
+    };
+    return points_where([&](const Axis& axis) {
+             return axis.kind == AxisKind::parallel && uses(other, axis.var) &&
+                    !decides_the_place(before_widening(factor), axis.var);
+           }) >= shortest_side;
+  }
+
+  [[nodiscard]] std::pair<std::string, std::string> cause_of(const Expr& term) const {
+    if (ordered_axis(stage_)) return {"it is a recurrence", "Give the product a compute of its own."};
+    if (stage_.terms.size() > 1)
+      return {"it has several reductions in one stage", "Give each sum a compute of its own."};
+    const DType a = before_widening(term->args[0])->dtype(), b = before_widening(term->args[1])->dtype();
+    if (!is_matrix_type(a) || !is_matrix_type(b)) {
+      return {fmt::format("its factor {} is {}", to_string(term->args[is_matrix_type(a) ? 1 : 0]),
+                          name_of(is_matrix_type(a) ? b : a)),
+              "Move a scale out of the sum, or cast the factor to the type of the other."};
+    }
+    if (a != b)
+      return {fmt::format("one factor is {} and the other {}", name_of(a), name_of(b)), "Cast one of them."};
+    for (const Expr& read : loads_in(term)) {
+      const auto walks_rows = [&](const Axis& axis) {
+        return !read->indices().empty() && uses(read->indices().back(), axis.var);
+      };
+      if (std::ranges::count_if(stage_.axes, walks_rows) > 1)
+        return {fmt::format("a window slides along the rows of {}", read->buffer->tensor),
+                "Put the channels in its last dimension, or tensorize by hand."};
+    }
+    for (const Expr& read : loads_in(term)) {
+      if (std::ranges::any_of(read->indices(), &ExprNode::reads_memory, &Expr::get))
+        return {fmt::format("its schedule does not tensorize it, and {} is read at an index from data",
+                            read->buffer->tensor),
+                "split so that the index is the same for a whole tile, and tensorize that."};
+    }
+    return {"its schedule does not tensorize it", "tensorize a tile of it."};
+  }
+
+  const Stage& stage_;
+  const Machine& machine_;
+};
+
+}  // namespace
+
+std::vector<FallBack> explain_matrix_units(const PlanIndex& plan, const Stage& root, const Machine& machine) {
+  std::vector<FallBack> found;
+  if (!machine.costs.matrix_product.is_worthwhile) return found;
+  for (const Stage* stage : stages_in_launch(plan, root)) {
+    for (size_t n = 0; n < stage->terms.size() && !is_tensorized(*stage); ++n) {
+      const std::optional<FallBack> lost = Explanation(*stage, machine).of_term(n);
+      if (!lost) continue;
+      found.push_back(*lost);
+      break;
+    }
+  }
+  return found;
+}
+
+}  // namespace lanewise::codegen

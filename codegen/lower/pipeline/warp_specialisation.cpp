@@ -1,0 +1,227 @@
+#include "codegen/lower/pipeline/warp_specialisation.h"
+
+#include <algorithm>
+#include <map>
+
+#include "codegen/lower/pipeline/mbarrier_ring.h"
+#include "ir/visit.h"
+
+namespace lanewise::codegen {
+namespace {
+
+using namespace ir;
+using Step = WgmmaSync::Step;
+
+bool is_sync(const Stmt& s, Step step) {
+  return as<WgmmaSync>(s) != nullptr && as<WgmmaSync>(s)->step == step;
+}
+
+bool touches(const Stmt& s, const Buffer& tile) { return std::ranges::count(buffers_in(s), tile) > 0; }
+
+/// The statements of a Block without TMA's fills. From a wgmma's fence to its wait they count as one, since
+/// the instructions read their tiles until then.
+struct Work {
+  std::vector<Fill> fills;
+  Stmts steps;
+
+  explicit Work(const Stmt& body) {
+    bool is_open = false;
+    for (const Stmt& s : statements(body)) {
+      if (std::optional<Fill> fill = Fill::of(s); fill && !fill->tma_copies.empty()) {
+        fills.push_back(std::move(*fill));
+      } else if (is_open) {
+        steps.back() = block({steps.back(), s});
+      } else {
+        steps.push_back(s);
+      }
+      is_open = is_sync(s, Step::fence) || (is_open && !is_sync(s, Step::wait));
+    }
+  }
+
+  /// The fills, by the first and the last step that needs them. One that no step needs is left out.
+  [[nodiscard]] std::map<std::pair<size_t, size_t>, std::vector<Fill>> by_lifetime() const {
+    std::map<std::pair<size_t, size_t>, std::vector<Fill>> groups;
+    for (const Fill& fill : fills) {
+      const auto needs_it = [&](const Stmt& s) { return touches(s, fill.tile); };
+      const size_t first = std::ranges::find_if(steps, needs_it) - steps.begin();
+      const size_t end = steps.rend() - std::find_if(steps.rbegin(), steps.rend(), needs_it);
+      if (first < end) groups[{first, end - 1}].push_back(fill);
+    }
+    return groups;
+  }
+
+  /// A wgmma is finished for a whole wave at once, but other reads are a thread's own.
+  [[nodiscard]] bool threads_read(const std::vector<Fill>& group) const {
+    bool found = false;
+    for_each_stmt(block(steps), [&](const Stmt& s) {
+      for (const Fill& fill : group)
+        found |= as<MatrixMultiply>(s) == nullptr && any_reads(operands_of(s), fill.tile);
+    });
+    return found;
+  }
+
+  [[nodiscard]] bool only_multiplies() const {
+    bool holds = true;
+    for_each_stmt(block(steps), [&](const Stmt& s) {
+      holds &= as<WgmmaSync>(s) != nullptr || as<MatrixMultiply>(s) != nullptr || as<Block>(s) != nullptr ||
+               as<For>(s) != nullptr;
+    });
+    return holds && steps.size() == 1;
+  }
+};
+
+Stmt after_first_multiply(const Stmt& s, const Stmt& added) {
+  if (as<MatrixMultiply>(s) != nullptr) return block({s, added});
+  const Stmt first = children_of(s).at(0);
+  const Stmt guarded = as<For>(s) != nullptr ? branch(eq(as<For>(s)->var, 0), added) : added;
+  return map_children(
+      s, [&](const Stmt& child) { return child == first ? after_first_multiply(child, guarded) : child; });
+}
+
+class RoleDivider {
+ public:
+  RoleDivider(const Launch& launch, std::vector<Buffer>& rings) : launch_(launch), rings_(rings) {}
+
+  Roles run() {
+    std::tie(roles_.consumers, roles_.producer) = divide_block(launch_.body, 1);
+    return std::move(roles_);
+  }
+
+ private:
+  using Halves = std::pair<Stmt, Stmt>;  // the consumers' and the producer's
+
+  [[nodiscard]] Expr is_first_lane() const { return eq(launch_.thread_ids[0], 0); }
+
+  MbarrierRing make_ring(const Work& work, const std::vector<Fill>& fills, int buffers) {
+    MbarrierRing ring(fills, buffers, launch_.threads() / (work.threads_read(fills) ? 1 : launch_.block[0]));
+    roles_.mbarrier_setup.push_back(ring.initialise_mbarriers());
+    roles_.count_setup.push_back(ring.initialise_count());
+    rings_.insert(rings_.end(), ring.stacks().begin(), ring.stacks().end());
+    return ring;
+  }
+
+  Halves divide(const Stmt& s) {
+    if (const auto* loop = as<For>(s); loop != nullptr && keeps_multiplying(*loop))
+      return divide_multiplying_loop(*loop);
+    const int buffers = as<For>(s) != nullptr ? as<For>(s)->buffers : 1;
+    Stmts for_producer;
+    const Stmt consumers = map_children(s, [&](const Stmt& child) {
+      const auto [own, other] =
+          contains<TmaCopy>(child) ? divide_block(child, buffers) : Halves{child, block({})};
+      for_producer.push_back(other);
+      return own;
+    });
+    if (std::ranges::all_of(for_producer, is_empty)) return {consumers, block({})};
+    return {consumers,
+            match(
+                s, [&](const For& loop) { return make(For{loop.var, loop.extent, for_producer[0]}); },
+                [&](const If& choice) { return branch(choice.condition, for_producer[0], for_producer[1]); },
+                [&](const auto&) { return block(for_producer); })};
+  }
+
+  /// A slot is acquired just before the first step that needs it, and released just after the last.
+  Halves divide_block(const Stmt& body, int buffers) {
+    const Work work(body);
+    std::vector<Stmts> before(work.steps.size()), fills(work.steps.size()), after(work.steps.size());
+    std::vector<MbarrierRing> rings;
+    for (const auto& [lifetime, group] : work.by_lifetime()) {
+      const MbarrierRing& ring = rings.emplace_back(make_ring(work, group, buffers));
+      before[lifetime.first].push_back(ring.acquire());
+      fills[lifetime.first].push_back(ring.fill_next());
+      after[lifetime.second].push_back(
+          block({branch(work.threads_read(group) ? boolean(true) : is_first_lane(), ring.release()),
+                 ring.advance()}));
+    }
+    Stmts consumers, producer;
+    for (size_t n = 0; n < work.steps.size(); ++n) {
+      auto [own, other] = divide(work.steps[n]);
+      for (const MbarrierRing& ring : rings) own = ring.in_slot(own);
+      consumers.insert(consumers.end(), {block(before[n]), own, block(after[n])});
+      producer.insert(producer.end(), {block(fills[n]), other});
+    }
+    return {block(consumers), block(producer)};
+  }
+
+  /// A short ring needs each slot back at once, if another warpgroup can fill the pause.
+  [[nodiscard]] bool keeps_multiplying(const For& loop) const {
+    if (loop.buffers < (launch_.block[2] > 1 ? 4 : 2)) return false;
+    const Work work(loop.body);
+    return !work.fills.empty() && work.only_multiplies();
+  }
+
+  /// The matrix unit stays busy from trip to trip, so a slot is freed only in the next: behind its first
+  /// instruction.
+  Halves divide_multiplying_loop(const For& loop) {
+    const Work work(loop.body);
+    const MbarrierRing ring = make_ring(work, work.fills, loop.buffers);
+    Exprs totals;
+    const Stmt multiplies = rewrite_stmts(ring.in_slot(work.steps[0]), [&](const Stmt& s) {
+      if (is_sync(s, Step::wait)) totals = as<WgmmaSync>(s)->registers;
+      return as<WgmmaSync>(s) != nullptr ? block({}) : s;
+    });
+    const Stmt catch_up =
+        block({make(WgmmaSync{Step::commit}), make(WgmmaSync{Step::wait, 1}),
+               branch(lt(0, loop.var) && is_first_lane(), ring.release(/*previous=*/true))});
+    const Stmt trip =
+        block({ring.acquire(), make(WgmmaSync{Step::fence, 0, totals}),
+               after_first_multiply(multiplies, catch_up), make(WgmmaSync{Step::commit}), ring.advance()});
+    return {block({make(For{loop.var, loop.extent, trip, loop.kind}), make(WgmmaSync{Step::wait, 0, totals}),
+                   branch(lt(0, loop.extent) && is_first_lane(), ring.release_last())}),
+            make(For{loop.var, loop.extent, ring.fill_next()})};
+  }
+
+  const Launch& launch_;
+  std::vector<Buffer>& rings_;
+  Roles roles_;
+};
+
+/// The producer needs few registers, and the consumers get what it gives up.
+Stmt set_max_registers(bool is_producer, int consumers, const Machine& machine) {
+  constexpr int for_producer = 40;
+  const auto rounded = [&](int count) { return count / machine.register_granule * machine.register_granule; };
+  const int each = rounded(machine.registers_per_scheduler / (consumers + 1));
+  const int most = rounded((each * (consumers + 1) - for_producer) / consumers);
+  if (each > machine.max_registers || most <= each) return block({});
+  return make(SetMaxRegisters{is_producer ? for_producer : most, each});
+}
+
+Expr is_consumer(const Launch& launch, const ProducerWarpgroup& producer) {
+  return lt(producer.id, launch.block[2]);
+}
+
+}  // namespace
+
+Roles divide_into_roles(const Launch& launch, std::vector<Buffer>& rings) {
+  return RoleDivider(launch, rings).run();
+}
+
+Stmt join_roles(const Roles& roles, const Launch& launch, const ProducerWarpgroup& producer,
+                const Machine& machine) {
+  const Expr is_first = eq(launch.thread_ids[0] + launch.thread_ids[1], 0);
+  const Stmt meet = make(Barrier{.whole_cluster = producer.cluster > 1});
+  return block(
+      {branch(is_first && eq(producer.id, 0), block(roles.mbarrier_setup)), block(roles.count_setup), meet,
+       branch(is_consumer(launch, producer),
+              block({set_max_registers(false, launch.block[2], machine), roles.consumers}),
+              block({set_max_registers(true, launch.block[2], machine), branch(is_first, roles.producer)})),
+       // A block must not end while its partner may still arrive at its mbarriers.
+       producer.cluster > 1 ? meet : block({})});
+}
+
+void add_producer(Launch& launch, const ProducerWarpgroup& producer) {
+  const auto without_producer = [&](const Stmt& s) {
+    return as<Barrier>(s) != nullptr ? make(Barrier{launch.threads()}) : s;
+  };
+  launch.body = rewrite_stmts(launch.body, [&](const Stmt& s) {
+    const auto* roles = as<If>(s);
+    return roles != nullptr && roles->condition == is_consumer(launch, producer)
+               ? rewrite_stmts(s, without_producer)
+               : s;
+  });
+  launch.body = substitute(launch.body, {{launch.thread_ids[2], minimum(producer.id, launch.block[2] - 1)}});
+  launch.thread_ids[2] = producer.id;
+  ++launch.block[2];
+  launch.cluster = producer.cluster;
+}
+
+}  // namespace lanewise::codegen
