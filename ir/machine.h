@@ -68,6 +68,7 @@ struct Machine {
 
   CostTable costs;
   std::vector<MatrixInstruction> matrix_instructions;
+  std::string flushing_target;  // has faster float instructions than those, which flush subnormals
 };
 
 }  // namespace lanewise

@@ -59,7 +59,15 @@ struct Narrowing {
 
 /// A faster path of the machine that a launch does not take.
 struct FallBack {
-  enum class Lost : uint8_t { matrix_units, tma, multicast, async_copy, shared_operand, registers };
+  enum class Lost : uint8_t {
+    matrix_units,
+    tma,
+    multicast,
+    async_copy,
+    shared_operand,
+    registers,
+    narrow_operands
+  };
   Lost lost = Lost::matrix_units;
   std::string tensor;
   std::string cause, advice;

@@ -168,7 +168,10 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine.flops = row->teraflops * 1e12;
   machine.f64_flops = machine.flops / row->f32_per_f64;
   machine.matrix_flops = row->matrix_teraflops * 1e12;
-  if (name == "gfx90a" && !may_flush) machine.matrix_flops = machine.flops;
+  if (name == "gfx90a" && !may_flush) {
+    machine.matrix_flops = machine.flops;
+    machine.flushing_target = "rocm:" + std::string(name) + std::string(flush_feature);
+  }
   machine.bytes_per_second = row->gigabytes_per_second * 1e9;
   machine.matrix_instructions = matrix_instructions(name, may_flush);
   return machine;

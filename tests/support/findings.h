@@ -13,7 +13,7 @@ inline std::vector<std::string> fall_backs_of(const Kernel& kernel) {
   std::vector<std::string> found;
   for (const Finding& finding : kernel.report({.ptxas = false}).findings) {
     for (const char* kind : {"no matrix units", "no TMA", "no multicast", "no async copy",
-                             "operand in registers", "layout conversion"}) {
+                             "operand in registers", "layout conversion", "widened operands"}) {
       if (finding.kind == kind) found.push_back(finding.kind + ": " + finding.problem);
     }
   }

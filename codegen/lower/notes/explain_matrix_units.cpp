@@ -117,6 +117,12 @@ std::vector<FallBack> explain_matrix_units(const PlanIndex& plan, const Stage& r
   std::vector<FallBack> found;
   if (!machine.costs.matrix_product.is_worthwhile) return found;
   for (const Stage* stage : stages_in_launch(plan, root)) {
+    if (is_tensorized(*stage) && is_float(stage->totals[0]->dtype()) && !machine.flushing_target.empty()) {
+      found.push_back(
+          {FallBack::Lost::narrow_operands, stage->name,
+           fmt::format("the 16-bit ones of {} flush subnormals", machine.name),
+           fmt::format("If that does no harm to your data, build for {}.", machine.flushing_target)});
+    }
     for (size_t n = 0; n < stage->terms.size() && !is_tensorized(*stage); ++n) {
       const std::optional<FallBack> lost = Explanation(*stage, machine).of_term(n);
       if (!lost) continue;

@@ -118,5 +118,14 @@ TEST(ReportFigures, AProductThatMissesTheMatrixUnitsSaysWhy) {
   EXPECT_THAT(causes([&](Expr i, Expr j) { return sum(A(i, k) * B(i, k), k) + H(i, j); }), IsEmpty());
 }
 
+TEST(ReportFigures, KeepingSubnormalsNamesTheFasterTarget) {
+  const Tensor A = placeholder({256, 256}, f16, "A"), B = placeholder({256, 256}, f16, "B");
+  const ReduceAxis k = reduce_axis(256);
+  const Tensor C = compute({256, 256}, [&](Expr i, Expr j) { return sum(A(i, k) * B(k, j), k); }, "C");
+  EXPECT_THAT(fall_backs_of(build({A, B, C}, "rocm:gfx90a")),
+              ElementsAre(HasSubstr("the 16-bit ones of gfx90a flush subnormals")));
+  EXPECT_THAT(fall_backs_of(build({A, B, C}, "rocm:gfx90a:flush+")), IsEmpty());
+}
+
 }  // namespace
 }  // namespace lanewise::testing
