@@ -54,6 +54,7 @@ struct For {
   LoopKind kind = LoopKind::serial;
   ThreadAxis axis = block_x;  // when bound
   int buffers = 1;            // more than one: the tiles produced in the body are loaded ahead
+  int trips_in_body = 1;      // of the schedule's loop, where a pass has unrolled that
 };
 
 struct If {

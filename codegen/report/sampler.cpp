@@ -243,7 +243,7 @@ class Sampler {
     }
     if (const double total = barriers_ * weight * scale; total > most_barriers_) {
       most_barriers_ = total;
-      barriers_per_trip_ = static_cast<int>(ceil_div(int64_t{barriers_}, trips));
+      barriers_per_trip_ = static_cast<int>(ceil_div(int64_t{barriers_}, trips * loop.trips_in_body));
     }
     barriers_ = outer_barriers;
   }

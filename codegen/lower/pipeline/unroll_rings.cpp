@@ -15,7 +15,7 @@ constexpr size_t most_statements = 512;
 /// How far a ring of two loads ahead.
 constexpr int64_t lookahead = 2;
 
-Stmt split_off_tail(const Stmt& s, int64_t trips_at_a_time) {
+Stmt split_off_tail(const Stmt& s, int trips_at_a_time) {
   const auto* loop = as<For>(s);
   const std::optional<int64_t> trips = loop ? as_integer(loop->extent) : std::nullopt;
   if (!trips || *trips < lookahead + 2 * trips_at_a_time) return s;
@@ -42,7 +42,9 @@ Stmt split_off_tail(const Stmt& s, int64_t trips_at_a_time) {
              rest = loop_variable(loop->var->var->name, *trips - done);
   Stmts steady;
   for (int64_t n = 0; n < trips_at_a_time; ++n) steady.push_back(trip(round * trips_at_a_time + n));
-  return block({make(For{round, rounds, block(steady)}), make(For{rest, *trips - done, trip(rest + done)})});
+  const For unrolled = {
+      .var = round, .extent = rounds, .body = block(steady), .trips_in_body = trips_at_a_time};
+  return block({make(unrolled), make(For{rest, *trips - done, trip(rest + done)})});
 }
 
 }  // namespace

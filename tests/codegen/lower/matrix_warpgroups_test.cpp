@@ -6,11 +6,13 @@
 #include "ir/visit.h"
 #include "lanewise/lanewise.h"
 #include "tests/support/errors.h"
+#include "tests/support/findings.h"
 #include "tests/support/matrix_examples.h"
 
 namespace lanewise::testing {
 namespace {
 
+using ::testing::Contains;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
@@ -125,7 +127,13 @@ TEST(MatrixWarpgroups, ThreadsFillATileFromATensorOfAnotherRank) {
   s.cache_shared(T, ko);
   s.cache_shared(B, ko);
   s.pipeline(ko, 2);
-  EXPECT_THAT(ptx_of(s), Not(HasSubstr("bulk.tensor")));
+  EXPECT_THAT(fall_backs_of(build(s, "cuda:sm_90")), Contains(HasSubstr("Threads move the tiles of T")));
+  expect_right(s);
+}
+
+TEST(MatrixWarpgroups, AnOperandThatWgmmaCannotTransposeGoesThroughRegisters) {
+  const Schedule s = tensorized(matmul(128, 128, 128, {i8}), hopper);
+  EXPECT_THAT(fall_backs_of(build(s, "cuda:sm_90")), Contains(HasSubstr("operand in registers")));
   expect_right(s);
 }
 
@@ -152,7 +160,8 @@ TEST(MatrixWarpgroups, WhatTheInstructionCannotTakeIsRefused) {
           "i2 has 48 iterations, and must have a multiple of 64");
   refused(tensorized(matmul(128, 128, 128), changed([](MatrixTiles& t) { t.buffers = 0; })),
           "use cache_shared");
-  refused(tensorized(matmul(128, 128, 128, {i8}), hopper), "ki must run along the rows of B_shared");
+  refused(tensorized(matmul(128, 128, 128, {.type = i8, .a_transposed = true}), hopper),
+          "ki must run along the rows of");
 }
 
 /// Interprets a small persistent product after `damage` has been done to each of its statements.
