@@ -9,6 +9,7 @@
 #include "ir/support/error.h"
 #include "targets/build/build.h"
 #include "targets/build/completion.h"
+#include "tests/fuzz/fused_products.h"
 #include "tests/fuzz/products.h"
 #include "tests/fuzz/steps/tactics.h"
 #include "tests/fuzz/steps/work.h"
@@ -22,6 +23,14 @@ using testing::Placement;
 constexpr double spare_work = 1e6, most_work = 3e7;
 
 bool is_product(uint64_t seed) { return seed % 16 == 15 || seed >= first_product_seed; }
+
+/// A quarter of the products are chained, and an eighth are routed.
+bool is_chained(uint64_t seed) { return (seed + seed / 16) % 4 == 0; }
+
+Problem draw_any_product(uint64_t seed, Random& random) {
+  if (is_chained(seed)) return draw_chained_product(random);
+  return (seed + seed / 16) % 8 == 1 ? draw_routed_product(random) : draw_product(random);
+}
 
 Style draw_style(uint64_t seed, Random& random) {
   const int choice = random.below(100);
@@ -76,7 +85,7 @@ Trial::Trial(uint64_t seed)
       random_(Random(seed).bits()),
       style_(draw_style(seed, random_)),
       problem_(is_product(seed)
-                   ? draw_product(random_)
+                   ? draw_any_product(seed, random_)
                    : draw_problem(random_, style_ == Style::large ? Scale::large : Scale::small)),
       placement_(random_.percent(20) ? random_.one_of({Placement::misaligned, Placement::strided})
                                      : Placement::packed),
@@ -85,7 +94,7 @@ Trial::Trial(uint64_t seed)
       judge_(problem_, placement_) {
   if (style_ != Style::steps) return;
   if (is_product(seed)) {
-    draw_product_steps(problem_, session_, random_);
+    (is_chained(seed) ? draw_chained_product_steps : draw_product_steps)(problem_, session_, random_);
     return;
   }
   session_ = Session(unscheduled_,
