@@ -68,7 +68,7 @@ void for_each_operand(Statement& statement, const Handle& handle) {
       [&](std::ranges::range auto& list) { std::ranges::for_each(list, handle); }};
   const auto each = [&](auto&... fields) { (handle_field(fields), ...); };
   if constexpr (is_one_of<Statement, For>) {
-    auto& [var, extent, body, kind, axis, buffers] = statement;
+    auto& [var, extent, body, kind, axis, buffers, trips_in_body] = statement;
     each(extent);
   } else if constexpr (is_one_of<Statement, If>) {
     auto& [condition, then, otherwise] = statement;
