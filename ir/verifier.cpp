@@ -164,7 +164,7 @@ class LaunchVerifier {
     check_write(copy.buffer, copy.indices, copy.predicate, copy.source);
     require(copy.buffer->space == Space::shared && copy.source->op == Op::Load &&
                 copy.source->buffer->space == Space::global && copy.source->type.bytes() >= 4,
-            "an asynchronous copy must move 4, 8 or 16 bytes from global to shared memory");
+            "cp.async must move 4, 8 or 16 bytes from global to shared memory");
   }
 
   void check_words(const Exprs& words, DType type, int elements) {

@@ -76,7 +76,12 @@ void LlvmMatrixStatements::emit(const ir::Mbarrier& mbarrier) {
 
 void LlvmMatrixStatements::emit(const ir::TmaCopy& copy) {
   Values origin;
-  for (const Expr& index : copy.origin) origin.push_back(int32(index));
+  for (size_t d = 0; d < copy.origin.size(); ++d) {
+    // A coordinate has 32 bits, and one from data that is far outside the tensor must stay outside.
+    const Expr& index = copy.origin[d];
+    const bool fits = index->range.low >= INT32_MIN && index->range.high <= INT32_MAX;
+    origin.push_back(int32(fits ? index : ir::maximum(ir::minimum(index, copy.shape[d]), -copy.box[d])));
+  }
   const auto map =
       std::ranges::find_if(maps_, [&](const ir::TmaCopy& other) { return has_same_map(copy, other); });
   Value* tile = pointer(copy.tile);

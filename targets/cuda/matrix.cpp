@@ -5,6 +5,9 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include <set>
+
+#include "ir/plan/queries.h"
 #include "ir/visit.h"
 
 namespace lanewise::targets::cuda {
@@ -26,12 +29,28 @@ char constraint_of(const llvm::Type* type) {
   return type->isFloatTy() ? 'f' : type->isIntegerTy(32) ? 'r' : 'l';
 }
 
+/// Whether anything but wgmma reads a tile that TMA loads.
+bool threads_read_tma_tiles(const ir::Launch& launch) {
+  std::set<ir::Buffer> loaded;
+  ir::for_each_stmt(launch.body, [&](const ir::Stmt& s) {
+    if (const auto* copy = ir::as<ir::TmaCopy>(s); copy != nullptr && !copy->is_store)
+      loaded.insert(copy->tile->buffer);
+  });
+  bool found = false;
+  ir::for_each_stmt(launch.body, [&](const ir::Stmt& s) {
+    if (ir::as<ir::MatrixMultiply>(s) != nullptr || ir::as<ir::TmaCopy>(s) != nullptr) return;
+    for (const ir::Buffer& tile : loaded) found |= ir::any_reads(ir::operands_of(s), tile);
+  });
+  return found;
+}
+
 class MatrixUnit final : public codegen::LlvmMatrixUnit {
  public:
   MatrixUnit(codegen::Builder& builder, const ir::Launch& launch)
       : builder_(builder),
         kernel_(*builder.GetInsertBlock()->getParent()),
-        is_asynchronous_(uses_warpgroups(launch)) {
+        is_asynchronous_(uses_warpgroups(launch)),
+        threads_read_tma_tiles_(threads_read_tma_tiles(launch)) {
     llvm::LLVMContext& context = kernel_.getContext();
     for (llvm::Argument& map :
          llvm::drop_begin(kernel_.args(), kernel_.arg_size() - ir::tensor_maps(launch).size())) {
@@ -91,6 +110,9 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
     if (statement.action == init && statement.whole_cluster)
       value = builder_.CreateMul(value, builder_.getInt32(cluster_blocks));
     const Values operands = {address(place), value};
+    // An mbarrier alone does not keep TMA's next write to a slot behind a thread's own reads of it.
+    const bool frees_slot = statement.action == arrive && statement.value == ir::Expr(0);
+    if (frees_slot && threads_read_tma_tiles_) run("fence.proxy.async.shared::cta;");
     if (statement.action == init) {
       // The thread that sets the mbarriers up also warms TMA's descriptor cache, while the block starts.
       for (; prefetched_ < maps_.size(); ++prefetched_) run("prefetch.tensormap [$0];", {maps_[prefetched_]});
@@ -212,7 +234,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
 
   codegen::Builder& builder_;
   llvm::Function& kernel_;
-  bool is_asynchronous_;
+  bool is_asynchronous_, threads_read_tma_tiles_;
   Values maps_;
   size_t prefetched_ = 0;
 };

@@ -60,11 +60,12 @@ struct Work {
     return found;
   }
 
+  /// A loop must have a trip, since its first frees a slot.
   [[nodiscard]] bool only_multiplies() const {
     bool holds = true;
     for_each_stmt(block(steps), [&](const Stmt& s) {
       holds &= as<WgmmaSync>(s) != nullptr || as<MatrixMultiply>(s) != nullptr || as<Block>(s) != nullptr ||
-               as<For>(s) != nullptr;
+               (as<For>(s) != nullptr && as<For>(s)->extent->range.low > 0);
     });
     return holds && steps.size() == 1;
   }

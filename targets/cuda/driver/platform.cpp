@@ -114,7 +114,7 @@ class Cuda : public GpuPlatform {
           fmt::format("give a block {} bytes of shared memory", bytes));
   }
 
-  /// The engine only moves bits, so any type of the right size will do. Rows of a box fill one swizzle.
+  /// TMA only moves bits, so any type of the right size will do. Rows of a box fill one swizzle.
   void encode(const TensorView& view, EncodedTensor& encoded) override {
     if (encode_tensor_ == nullptr) throw CallError("this kernel needs the NVIDIA driver of CUDA 12 or later");
     constexpr int unsigned_64_bits = 4, not_interleaved = 0, fetch_128_bytes = 2, fill_zeros = 0;

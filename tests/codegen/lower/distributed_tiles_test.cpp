@@ -195,6 +195,8 @@ TEST(DistributedTiles, AnOperandIsDequantisedInRegisters) {
     const Kernel kernel = build(s, "cuda:sm_90");
     EXPECT_THAT(fall_backs_of(kernel), IsEmpty());
     EXPECT_THAT(kernel.source("ir"), HasSubstr("tma_box(W"));
+    EXPECT_THAT(kernel.source("asm"),
+                ::testing::ContainsRegex("fence.proxy.async[^{]*mbarrier.arrive.shared"));
   }
 }
 

@@ -55,6 +55,55 @@ TEST(Tma, AGuardedPageMayLieAnywhere) {
                {.inputs = {{"table", pages}}});
 }
 
+TEST(Tma, APageOutsideTheTensorIsPadding) {
+  const Tensor Q = placeholder({64, 32}, f16, "Q"), K = placeholder({3, 16, 32}, f16, "K"),
+               table = placeholder({4}, i64, "table");
+  const Tensor paged = compute(
+      {64, 32},
+      [&](Expr j, Expr d) {
+        const Expr page = table(j / 16);
+        return select(page >= 0 && page < 3, K(page, j % 16, d), 0);
+      },
+      "paged");
+  const ReduceAxis k = reduce_axis(32, "k");
+  const Tensor S = compute({64, 64}, [&](Expr i, Expr j) { return sum(Q(i, k) * paged(j, k), k); }, "S");
+  Schedule s({Q, K, table, S});
+  s.compute_inline(paged);
+  const auto [i, j, depth] = s.loops<3>(S);
+  const auto [group, rows] = s.split(i, 64);
+  const auto [page, columns] = s.split(j, 16);
+  const auto [step, terms] = s.split(depth, 16);
+  s.reorder(page, group, step, rows, columns, terms);
+  s.bind_thread(page, block_x);
+  s.bind_thread(group, warpgroup);
+  s.tensorize(rows);
+  s.cache_shared(Q, step);
+  s.cache_shared(K, step);
+  s.pipeline(step, 2);
+  expect_right(s,
+               {.inputs = {{"table", [](int64_t n) { return std::array{2.0, -0x1p40, 0x1p32, 1.0}[n]; }}}});
+}
+
+TEST(Tma, AnInnerLoopWithNoTripsStillFreesItsSlot) {
+  const Tensor A = placeholder({8, 2, 64, 32}, f16, "A"), B = placeholder({8, 2, 16, 32}, f16, "B"),
+               counts = placeholder({1}, i32, "counts");
+  const ReduceAxis r = reduce_axis(8, "r"), p = reduce_axis(clamp(counts(0), 0, 2), "p"),
+                   k = reduce_axis(32, "k");
+  const Tensor C =
+      compute({64, 16}, [&](Expr i, Expr j) { return sum(A(r, p, i, k) * B(r, p, j, k), {r, p, k}); }, "C");
+  Schedule s({A, B, counts, C});
+  const auto [i, j, step, part, terms] = s.loops<5>(C);
+  const auto [group, rows] = s.split(i, 64);
+  s.reorder(group, step, part, rows, j, terms);
+  s.bind_thread(group, warpgroup);
+  s.tensorize(rows);
+  s.cache_shared(A, step);
+  s.cache_shared(B, step);
+  s.pipeline(step, 2);
+  for (const double count : {0, 1, 2})
+    expect_right(s, {.inputs = {{"counts", [=](int64_t) { return count; }}}});
+}
+
 /// The rows of a tile sum over as many terms as `length` says.
 Arguments ragged(int64_t rows, const std::function<Expr(const Expr& tile, const Tensor& lengths)>& length) {
   const Tensor A = placeholder({rows, 128}, bf16, "A"), B = placeholder({128, 16}, bf16, "B"),

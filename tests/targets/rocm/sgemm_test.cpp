@@ -6,10 +6,6 @@
 #include <sstream>
 
 #include "benchmarks/sgemm_schedule.h"
-#include "ir/printer.h"
-#include "targets/host/compile.h"
-#include "targets/host/driver/module.h"
-#include "targets/rocm/unroll_rings.h"
 #include "tests/support/correct.h"
 #include "tests/support/errors.h"
 
@@ -63,23 +59,8 @@ TEST(RocmSgemm, IsRightWithTails) {
 }
 
 TEST(RocmSgemm, TakingTilesInPairsKeepsTheAnswer) {
-  const Kernel kernel = build(amd_sgemm(128), "rocm:gfx900");
-  const ir::Program paired = targets::rocm::unroll_rings(kernel.program(), kernel.machine());
-  EXPECT_THAT(ir::to_string(paired), ::testing::HasSubstr("in range(7)"));
-
-  std::vector<float> a(size_t{128} * 128);
-  for (size_t n = 0; n < a.size(); ++n) a[n] = static_cast<float>(n % 7);
-  const auto square = [&](const ir::Program& program) {
-    std::vector<float> c(a.size());
-    const targets::host::Module module(targets::host::compile(program, kernel.machine()).image);
-    std::array<void*, 3> arrays = {a.data(), a.data(), c.data()};
-    std::array<void*, 3> arguments = {};
-    for (size_t n = 0; n < 3; ++n) arguments[n] = static_cast<void*>(&arrays[n]);
-    targets::host::run(module.entry(program.launches[0].name), {1, 1, 1}, arguments.data());
-    return c;
-  };
-  EXPECT_EQ(square(paired), square(kernel.program()));
-  EXPECT_GT(square(paired).back(), 0);
+  EXPECT_THAT(build(amd_sgemm(128), "rocm:gfx900").source("ir"), ::testing::HasSubstr("in range(7)"));
+  expect_correct(amd_sgemm(128), {.runners = {"simulate:rocm:gfx900", "host:gfx900"}});
 }
 
 TEST(RocmSgemm, OnGfx900TwoWavesFitAndTheLoopIsMostlyFmas) {
