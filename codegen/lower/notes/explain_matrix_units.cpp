@@ -38,7 +38,7 @@ class Explanation {
     std::erase_if(factors, [&](const Expr& factor) { return !reads_narrow_data(factor); });
     const auto a = std::ranges::find_if(factors, [&](const Expr& first) {
       return std::ranges::any_of(factors, [&](const Expr& second) {
-        return is_shared_by(first, second) && is_shared_by(second, first);
+        return &first != &second && is_shared_by(first, second) && is_shared_by(second, first);
       });
     });
     if (a == factors.end()) return std::nullopt;

@@ -143,6 +143,16 @@ TEST(Regression, NoIndexOrExtentComesFromAWindowThatIsStillFilling) {
   }
 }
 
+TEST(Regression, ATermOfOneFactorIsNoProductOfMatrices) {
+  const Tensor A = placeholder({32}, i8, "A");
+  const ReduceAxis k = reduce_axis(32);
+  const Tensor B = compute({16}, [&](Expr i) { return sum(select(i % 3 > 0, A(k), -2), k); }, "B");
+  const Schedule s({A, B});
+  expect_correct(s, {.runners = interpreters()});
+  for (const Finding& finding : build(s, "cuda:sm_90").report().findings)
+    EXPECT_EQ(finding.problem.find("matrix"), std::string::npos) << finding.problem;
+}
+
 size_t loops_over(const std::string& axis, const Schedule& s) {
   const std::string text = s.str();
   size_t count = 0;
