@@ -72,7 +72,8 @@ class Inference {
       // With no term to add, nothing else has given them a distribution.
       if (!result_.tiles.contains(totals.tile))
         define(totals, completed(following_a_reader(user), totals.coordinates, totals.coordinates.size()));
-      result_.loops[user.loop] = points_that_follow(result_.tiles.at(totals.tile), totals);
+      if (const auto tile = result_.tiles.find(totals.tile); tile != result_.tiles.end())
+        result_.loops[user.loop] = points_that_follow(tile->second, totals);
     }
   }
 

@@ -227,6 +227,18 @@ TEST(DistributedTiles, RandomShapesAndTiles) {
   }
 }
 
+TEST(DistributedTiles, TotalsUnderARunTimeLoopAreRefused) {
+  const Scores in = {54, 25, 16};
+  const Expr width = size_var("width");
+  const Tensor V = placeholder({in.n, width}, f32, "V");
+  const Tensor O =
+      compute({in.m, width}, [&](Expr i, Expr e) { return sum(in.S(i, in.j) * V(in.j, e), in.j); }, "O");
+  Schedule s({in.Q, in.K, V, O});
+  s.compute_at(in.S, in.tile(s, O, {warp, 1, 32, 64}).step, {local});
+  s.tensorize(s.loops(in.S)[0]);
+  expect_error<BuildError>([&] { build(s, "cuda:sm_90"); }, {"the totals of O", "constant extents"});
+}
+
 TEST(DistributedTiles, WhatNeedsAThreadsOwnTileIsRefused) {
   const Scores in = {64, 64, 16};
   const Tensor Y = compute({64, 64}, [&](Expr i, Expr j) { return in.S(i, j) + 1; }, "Y");
