@@ -90,10 +90,10 @@ TEST_F(BadFile, Damaged) {
 TEST_F(BadFile, WrongBehindAGoodChecksum) {
   for (const std::string& manifest :
        {std::string("{}"), std::string("[1"), std::string(100000, '[') + std::string(100000, ']')}) {
-    runtime::write_sections(path_, std::array{manifest}, false);
+    write_file(path_, runtime::join_sections(std::array{manifest}));
     expect_error<Error>([&] { load(path_); }, {"damaged", "manifest"});
   }
-  runtime::write_sections(path_, std::array{runtime::read_sections(format_1())[0]}, false);
+  write_file(path_, runtime::join_sections(std::array{runtime::split_sections(good_, "the fixture")[0]}));
   expect_error<Error>([&] { load(path_); }, {"damaged", "section is missing"});
 
   using Damage = void (*)(runtime::SavedKernel&);
@@ -107,9 +107,9 @@ TEST_F(BadFile, WrongBehindAGoodChecksum) {
            },
            [](auto& k) { k.variants[0].workspace[0].last = 0; },
            [](auto& k) { k.variants[0].compiled.launches.clear(); }}) {
-    runtime::SavedKernel kernel = runtime::read_kernel(format_1());
+    runtime::SavedKernel kernel = runtime::decode_kernel(good_, "the fixture");
     damage(kernel);
-    runtime::write_kernel(path_, kernel);
+    write_file(path_, runtime::encode_kernel(kernel));
     expect_error<Error>([&] { load(path_); }, {"damaged", "do not fit together"});
   }
 }
