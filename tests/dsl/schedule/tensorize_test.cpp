@@ -47,7 +47,7 @@ TEST_F(Tensorize, NamesTheFirstMismatchOfTheCompute) {
                  "both factors change with i");
   expect_refused([&](auto& i, auto& j, auto& k) { return sum(select(k <= i, a(i, k) * b(k, j), 0), k); },
                  "differs between the rows");
-  expect_refused([&](auto& i, auto& j, auto& k) { return sum(cast(a(i, k), i8) * cast(b(k, j), i8), k); },
+  expect_refused([&](auto& i, auto& j, auto& k) { return sum(cast(a(i, k), i64) * cast(b(k, j), i64), k); },
                  "cast both factors to i32");
 }
 
