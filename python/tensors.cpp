@@ -118,16 +118,17 @@ void bind_reductions(py::module_& module) {
                              const char* doc) {
     module.def(
         name,
-        [=](const Given<Expr>& x, const Given<ReduceAxis>& axis) {
+        [=](const Given<Expr>& x, const Given<ReduceAxis>& axis, const Given<Expr>& where) {
           ReduceAxes axes;
           for (const py::handle item : items_of(axis)) {
             axes.push_back(take_as<DefinitionError, ReduceAxis>(item, name, "an axis made by reduce_axis"));
           }
-          return apply(to_expr(x, name), axes);
+          return apply(to_expr(x, name), axes.where(to_expr(where, "where")));
         },
-        "expr"_a, "axis"_a, doc);
+        "expr"_a, "axis"_a, py::kw_only(), "where"_a = true, doc);
   };
-  reduction("sum", sum, "The sum over an axis, or a list of axes. Bools and narrow integers add in 32 bits.");
+  reduction("sum", sum,
+            "The sum over an axis, or a list of axes. Bools and narrow integers add in 32 or 64 bits.");
   reduction("prod", prod, "The product over an axis, or a list of axes.");
   reduction("reduce_max", reduce_max, "The largest value over the axes, or NaN if there is one.");
   reduction("reduce_min", reduce_min, "The smallest value over the axes, or NaN if there is one.");

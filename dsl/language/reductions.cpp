@@ -21,6 +21,41 @@ namespace {
 
 using ir::Op;
 
+ir::Exprs variables_of(const ReduceAxes& axes) {
+  ir::Exprs variables;
+  for (const ReduceAxis& axis : axes) variables.push_back(axis.node());
+  return variables;
+}
+
+/// The n for which `condition` is `var < n`, if there is one. From data, it is at most `extent`.
+ir::Expr upper_bound_in(const ir::Expr& condition, const ir::Expr& var, const ir::Expr& extent) {
+  if (condition->op != Op::Lt && condition->op != Op::Le) return {};
+  const ir::Expr &left = condition->args[0], &right = condition->args[1];
+  const int64_t past = condition->op == Op::Le ? 1 : 0;
+  if (ir::is_index(left)) return ir::uses(condition, var) ? right - left + var + past : ir::Expr();
+  if (left != ir::cast(i64, var)) return {};
+  return ir::minimum(ir::cast(DType::index, right), extent - past) + past;
+}
+
+/// Takes out of `mask` what only ends a long axis early, so that its masked terms cost nothing. A short
+/// axis keeps its extent, by which it is unrolled.
+ir::Expr shortened(ir::Expr extent, const ir::Expr& var, const ir::Exprs& axes, ir::Expr& mask) {
+  constexpr int64_t longest_unrolled = 32;
+  if (extent->range.high <= longest_unrolled) return extent;
+  const ir::Exprs conditions = ir::conjuncts(mask);
+  mask = ir::boolean(true);
+  for (const ir::Expr& condition : conditions) {
+    const ir::Expr bound = upper_bound_in(condition, var, extent);
+    // Another condition may be what makes a read safe.
+    const bool is_extent = bound.defined() && !ir::uses_any(bound, axes) &&
+                           (conditions.size() == 1 || !bound->reads_memory) && bound->range.high >= 0 &&
+                           !ir::has_node(bound, [](const ir::Expr& e) { return e->op == Op::Reduce; });
+    if (is_extent) extent = reduce_axis(Expr(ir::minimum(extent, bound)), var->var->name).extent();
+    if (!is_extent) mask = mask && condition;
+  }
+  return extent;
+}
+
 /// Each reduction gets variables of its own, so that one axis can serve several, even nested ones.
 ir::Expr reduce(ir::ReducerRef reducer, const ir::Exprs& values, const ReduceAxes& axes, int result) {
   if (axes.empty() || axes.size() > ir::limits::rank) {
@@ -29,16 +64,21 @@ ir::Expr reduce(ir::ReducerRef reducer, const ir::Exprs& values, const ReduceAxe
   }
   ir::Reduction reduction = {.reducer = std::move(reducer)};
   ir::Substitution renamed;
+  ir::Expr mask = axes.mask();
   for (const ReduceAxis& axis : axes) {
     const ir::Expr& var = axis.node();
-    reduction.extents.push_back(ir::substitute(axis.extent(), renamed));
-    reduction.axes.push_back(ir::loop_variable(var->var->name, var->var->extent));
+    const ir::Expr extent = shortened(axis.extent(), var, variables_of(axes), mask);
+    reduction.extents.push_back(ir::substitute(extent, renamed));
+    reduction.axes.push_back(ir::loop_variable(
+        var->var->name, extent == axis.extent() ? var->var->extent : ir::extent_limit(extent)));
     if (!renamed.emplace(var, reduction.axes.back()).second) {
       throw DefinitionError(
           fmt::format("{} is given the axis {} twice", reduction.reducer->name, var->var->name));
     }
   }
-  reduction.values = ir::substitute(values, renamed);
+  for (size_t n = 0; n < values.size(); ++n)
+    reduction.values.push_back(ir::select(mask, values[n], reduction.reducer->identity[n]));
+  reduction.values = ir::substitute(reduction.values, renamed);
   return ir::reduce(reduction, result);
 }
 
@@ -101,7 +141,7 @@ void refuse_wrapping_products(const ir::Expr& term) {
 
 Expr position_of(Op op, const Expr& x, const ReduceAxes& axes) {
   ir::Expr position = 0;
-  bool may_be_empty = false;
+  bool may_be_empty = !ir::is_true(axes.mask());
   for (const ReduceAxis& axis : axes) {
     position = position * axis.extent() + axis.node();
     may_be_empty |= axis.extent()->range.low < 1;
@@ -129,13 +169,20 @@ ReduceAxis reduce_axis(const Expr& extent, const std::string& name) {
   return {ir::loop_variable(name, ir::extent_limit(count)), count};
 }
 
+ReduceAxes ReduceAxis::where(const Expr& condition) const { return ReduceAxes(*this).where(condition); }
+
+ReduceAxes ReduceAxes::where(const Expr& condition) const {
+  ReduceAxes masked = *this;
+  masked.mask_ = mask_ && dsl::as_condition(condition, "where");
+  return masked;
+}
+
 Expr sum(const Expr& x, const ReduceAxes& axes) {
   refuse_wrapping_products(x.node());
   if (!is_narrow_integer(x.dtype())) return reduce_by(Op::Add, x, axes);
-  ir::Exprs variables;
-  for (const ReduceAxis& axis : axes) variables.push_back(axis.node());
   const DType usual = integer_like(x.dtype(), 4);
-  const bool is_enough = dsl::fits_in(dsl::range_of_sum(dsl::values_of(x.dtype()), variables), usual);
+  const bool is_enough =
+      dsl::fits_in(dsl::range_of_sum(dsl::values_of(x.dtype()), variables_of(axes)), usual);
   return reduce_in(is_enough ? usual : integer_like(x.dtype(), 8), Op::Add, x, axes);
 }
 Expr prod(const Expr& x, const ReduceAxes& axes) {

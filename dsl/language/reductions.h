@@ -7,10 +7,13 @@
 
 namespace lanewise {
 
+class ReduceAxes;
+
 /// An index that a reduction runs over, from 0 up to its extent.
 class ReduceAxis : public Expr {
  public:
   [[nodiscard]] const ir::Expr& extent() const { return extent_; }
+  [[nodiscard]] ReduceAxes where(const Expr& condition) const;
 
  private:
   ReduceAxis(ir::Expr var, ir::Expr extent) : Expr(std::move(var)), extent_(std::move(extent)) {}
@@ -22,10 +25,18 @@ class ReduceAxis : public Expr {
 ReduceAxis reduce_axis(const Expr& extent, const std::string& name = "k");
 
 /// One axis, or several in braces.
-struct ReduceAxes : std::vector<ReduceAxis> {
+class ReduceAxes : public std::vector<ReduceAxis> {
+ public:
   using std::vector<ReduceAxis>::vector;
   // NOLINTNEXTLINE(google-explicit-constructor)
   ReduceAxes(const ReduceAxis& axis) : std::vector<ReduceAxis>{axis} {}
+
+  /// Only the points at which `condition` holds. A term at any other is not read, and adds nothing.
+  [[nodiscard]] ReduceAxes where(const Expr& condition) const;
+  [[nodiscard]] const ir::Expr& mask() const { return mask_; }
+
+ private:
+  ir::Expr mask_ = ir::boolean(true);
 };
 
 Expr sum(const Expr& x, const ReduceAxes& axes);

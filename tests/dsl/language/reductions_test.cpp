@@ -32,6 +32,20 @@ TEST(Reductions, EachHasItsValue) {
   expect(argmin, {1, 1});
 }
 
+TEST(Reductions, AMaskedTermAddsNothing) {
+  const auto expect = [](const RowReduction::Reduce& reduce, const std::vector<double>& wanted) {
+    const auto masked = [&](const Expr& x, const ReduceAxes& k) {
+      return reduce(x, k.where(k[0] != 1).where(x < 5));
+    };
+    for (const Schedule& s : ways_to_reduce(RowReduction(2, 4, masked)))
+      expect_values(s, listed(wanted), {.inputs = {{"A", listed({2, not_a_number, 5, 3, 7, 1, 6, 9})}}});
+  };
+  expect(sum, {5, 0});
+  expect(prod, {6, 1});
+  expect(reduce_min, {2, inf});
+  expect(argmax, {3, 0});
+}
+
 TEST(Reductions, AnEmptyOneGivesItsIdentity) {
   const auto expect = [](const RowReduction::Reduce& reduce, DType type, double identity) {
     for (const Expr& columns : {Expr(0), size_var("n")}) {
