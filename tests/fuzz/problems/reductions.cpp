@@ -153,7 +153,7 @@ class Reductions {
 /// Reduces each row of `element`, in a stage of its own or wherever the result is used.
 Chain::Element of_rows(Chain& chain, const Terms& shape, int along, Op combine,
                        const Chain::Element& element) {
-  const auto reduced = [=, &chain](const Terms& at) {
+  auto reduced = [=, &chain](const Terms& at) {
     const Axis r = chain.axis(shape[along]);
     const Term term = element(with(at, along, r.index));
     return combine == Op::Add ? chain.math().sum(term, {r}) : reduce(combine, term, {r});
