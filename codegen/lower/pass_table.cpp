@@ -32,7 +32,9 @@ void leave_steps_to_host(LaunchLowering& l) {
 
 void lay_out_tiles(LaunchLowering& l) {
   l.tiles = choose_layouts(l.launch, l.machine);
-  std::ranges::copy(explain_narrowing(l.rolled, l.tiles), std::back_inserter(l.launch.narrowings));
+  // The report takes the first note on an access, and a vectorized loop's is the more exact.
+  const std::vector<Narrowing> notes = explain_narrowing(l.rolled, l.tiles);
+  l.launch.narrowings.insert(l.launch.narrowings.begin(), notes.begin(), notes.end());
   l.launch.body = flatten_tiles(l.launch.body, l.tiles);
   for (Buffer& ring : l.rings) ring = l.tiles.contains(ring) ? l.tiles.at(ring).flat : nullptr;
 }
@@ -63,6 +65,10 @@ constexpr LaunchPass on_launch[] = {
     {"make_persistent",
      [](L l) { l.launch.body = make_persistent(l.launch.body, l.nest, l.machine, l.stage.launch_per_step); }},
     {"use_tma", [](L l) { l.producer = use_tma(l.launch, l.nest, l.tensors, l.machine); }},
+    {"explain_odd_rows",
+     [](L l) {
+       std::ranges::copy(explain_odd_rows(l.launch.body), std::back_inserter(l.launch.narrowings));
+     }},
     {"flatten_globals", [](L l) { l.launch.body = flatten_globals(l.launch.body, l.tensors); }},
     {"leave_steps_to_host", leave_steps_to_host},
     {"map_to_grid",

@@ -79,6 +79,10 @@ struct ProducerWarpgroup {
 std::optional<ProducerWarpgroup> use_tma(ir::Launch& launch, const ir::Nest& nest, const StorageMap& tensors,
                                          const Machine& machine);
 
+/// Notes the tensors whose long rows are not whole vectors. A recipe asks for no wider ones than every row
+/// can take, so no loop shows that loss.
+std::vector<ir::Narrowing> explain_odd_rows(const ir::Stmt& body);
+
 /// Turns indices of tensors into offsets, and predicates each read that may fall outside its tensor.
 ///     A[i, k]  =>  A[100 * i + k] if k < 100
 ir::Stmt flatten_globals(const ir::Stmt& body, const StorageMap& storage);

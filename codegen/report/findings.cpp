@@ -88,7 +88,7 @@ class Diagnosis {
   static std::string narrowing_advice(const SampledAccess& access) {
     if (access.space != Space::shared) {
       return "vectorize a loop that walks the last dimension in whole, aligned vectors, or stage the tensor "
-             "with cache_shared.";
+             "with cache_shared. Its rows must be whole vectors too.";
     }
     if (has_users_layout(access.source)) {
       return "Give cache_shared no layout=, or a padding that is a multiple of the vector; its order= must "

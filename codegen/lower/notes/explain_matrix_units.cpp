@@ -23,6 +23,14 @@ void collect_factors(const Expr& e, Exprs& factors) {
   for (const Expr& arg : e->args) collect_factors(arg, factors);
 }
 
+bool gives_an_index(const Expr& read, const Exprs& reads) {
+  return std::ranges::any_of(reads, [&](const Expr& other) {
+    return std::ranges::any_of(other->indices(), [&](const Expr& index) {
+      return has_node(index, [&](const Expr& e) { return e == read; });
+    });
+  });
+}
+
 class Explanation {
  public:
   Explanation(const Stage& stage, const Machine& machine) : stage_(stage), machine_(machine) {}
@@ -67,15 +75,42 @@ class Explanation {
   /// Whether many results use each element of `factor`, along axes that `other` walks.
   [[nodiscard]] bool is_shared_by(const Expr& factor, const Expr& other) const {
     const auto decides_the_place = [](const Expr& value, const Expr& var) {
-      return std::ranges::any_of(loads_in(value), [&](const Expr& read) {
-        return std::ranges::any_of(
-            read->indices(), [&](const Expr& index) { return !index->reads_memory && uses(index, var); });
+      const Exprs reads = loads_in(value);
+      return std::ranges::any_of(reads, [&](const Expr& read) {
+        return !gives_an_index(read, reads) && std::ranges::any_of(read->indices(), [&](const Expr& index) {
+          return !index->reads_memory && uses(index, var);
+        });
       });
     };
     return points_where([&](const Axis& axis) {
              return axis.kind == AxisKind::parallel && uses(other, axis.var) &&
                     !decides_the_place(before_widening(factor), axis.var);
            }) >= shortest_side;
+  }
+
+  /// Whether several axes move `index`, and reach one place in more than one way.
+  [[nodiscard]] bool is_window(const Expr& index) const {
+    double points = 1;
+    int moving = 0;
+    for (const Axis& axis : stage_.axes) {
+      if (!uses(index, axis.var)) continue;
+      points *= static_cast<double>(axis.extent->range.high);
+      ++moving;
+    }
+    return moving > 1 &&
+           points > static_cast<double>(index->range.high) - static_cast<double>(index->range.low) + 1;
+  }
+
+  [[nodiscard]] const Axis* axis_that_selects_terms() const {
+    Exprs selectors;
+    if (stage_.terms[0]->op == Op::Select) selectors.push_back(stage_.terms[0]->args[0]);
+    for (const Axis& axis : stage_.axes) selectors.push_back(axis.extent);
+    const auto selects = [&](const Axis& axis) {
+      return axis.kind == AxisKind::parallel &&
+             std::ranges::any_of(selectors, [&](const Expr& e) { return uses(e, axis.var); });
+    };
+    const auto found = std::ranges::find_if(stage_.axes, selects);
+    return found == stage_.axes.end() ? nullptr : &*found;
   }
 
   [[nodiscard]] std::pair<std::string, std::string> cause_of(const Expr& term) const {
@@ -91,10 +126,7 @@ class Explanation {
     if (a != b)
       return {fmt::format("one factor is {} and the other {}", name_of(a), name_of(b)), "Cast one of them."};
     for (const Expr& read : loads_in(term)) {
-      const auto walks_rows = [&](const Axis& axis) {
-        return !read->indices().empty() && uses(read->indices().back(), axis.var);
-      };
-      if (std::ranges::count_if(stage_.axes, walks_rows) > 1)
+      if (!read->indices().empty() && is_window(read->indices().back()))
         return {fmt::format("a window slides along the rows of {}", read->buffer->tensor),
                 "Put the channels in its last dimension, or tensorize by hand."};
     }
@@ -104,6 +136,10 @@ class Explanation {
                             read->buffer->tensor),
                 "split so that the index is the same for a whole tile, and tensorize that."};
     }
+    if (const Axis* row = axis_that_selects_terms())
+      return {fmt::format("its schedule does not tensorize it, and which terms it sums depends on {}",
+                          row->var->var->name),
+              "tensorize a tile whose results all sum the same terms, or zero the others in an operand."};
     return {"its schedule does not tensorize it", "tensorize a tile of it."};
   }
 

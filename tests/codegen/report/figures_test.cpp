@@ -43,6 +43,22 @@ TEST(ReportFigures, AGatheredTileHasTheWidthAndTheRowsOfItsCode) {
   EXPECT_EQ(loads[0].efficiency, 1);
 }
 
+TEST(ReportFigures, OddRowsThatCostARecipeItsVectorsAreNamed) {
+  const auto narrowed = [](int64_t columns) {
+    const Tensor X = placeholder({4096, columns}, f32, "X");
+    const ReduceAxis k = reduce_axis(columns);
+    const Tensor S = compute({4096}, [&](Expr i) { return sum(X(i, k), k); }, "S");
+    std::vector<std::string> problems;
+    for (const Finding& finding : build({X, S}, "cuda:sm_90").report({.ptxas = false}).findings) {
+      if (finding.kind == "narrowed") problems.push_back(finding.problem);
+    }
+    return problems;
+  };
+  EXPECT_THAT(narrowed(3001), ElementsAre(HasSubstr("4 bytes wide, not 16: its rows have 3001 elements")));
+  EXPECT_THAT(narrowed(3002), ElementsAre(HasSubstr("8 bytes wide, not 16")));
+  EXPECT_THAT(narrowed(3000), IsEmpty());
+}
+
 TEST(ReportFigures, F64HasItsOwnPeak) {
   const auto seconds = [](DType type, const std::string& target) {
     const Tensor A = placeholder({1024, 1024}, type, "A");
@@ -109,6 +125,12 @@ TEST(ReportFigures, AProductThatMissesTheMatrixUnitsSaysWhy) {
       ElementsAre(
           "no matrix units: C is summed by ordinary arithmetic: its schedule does not tensorize it."));
   EXPECT_THAT(causes(plain, "rocm:gfx900"), IsEmpty());
+  EXPECT_THAT(causes([&](Expr i, Expr j) { return sum(A(i, k) * B(k, j), k.where(k >= i)); }),
+              ElementsAre(HasSubstr("which terms it sums depends on i")));
+  EXPECT_THAT(causes([&](Expr i, Expr j) {
+                return sum(A(i, k) * B(clamp(cast(H(i, 0), i32), 0, 1) * 32 + k / 2, j), k);
+              }),
+              ElementsAre(HasSubstr("B is read at an index from data")));
   EXPECT_THAT(causes([&](Expr i, Expr j) { return sum(A(i, k) * B(k, j) * 0.125, k); }),
               ElementsAre(HasSubstr("is f32")));
   EXPECT_THAT(causes([&](Expr i, Expr j) { return sum(A(i, k) * H(k, j), k); }),
