@@ -7,6 +7,7 @@
 #include "targets/cuda/hooks.h"
 #include "targets/cuda/machines.h"
 #include "targets/cuda/matrix.h"
+#include "targets/cuda/ptxas_faults.h"
 #include "targets/machine_table.h"
 
 namespace lanewise::targets::cuda {
@@ -30,7 +31,7 @@ Compiled compile(const ir::Program& program, const Machine& machine, const Optio
   Compiled compiled;
   compiled.sources["llvm"] = llvm.text();
   if (llvm.needs("_Z")) llvm.link(codegen::libclc_bitcode());
-  compiled.image = llvm.compile();
+  compiled.image = avoid_ptxas_faults(llvm.compile());
   compiled.sources["asm"] = compiled.image;
   for (const ir::Launch& launch : program.launches)
     compiled.launches.push_back({dynamic_shared_bytes(launch)});
