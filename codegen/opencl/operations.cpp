@@ -216,16 +216,25 @@ Text Operations::on_integers(const ir::Expr& e, std::span<const Text> operands) 
   const auto helper = [&](const char* name, const char* body) {
     return call_helper(name, dtype, dtype, body, operands);
   };
+  // NVIDIA's compiler wraps neither the negation of the lowest i16, nor abs of any lowest integer. Inline PTX
+  // hides those from it.
+  const auto wrapped = [&](const Text& wide) {
+    if (dtype != i16 || !offers_ptx_) return converted(dtype, wide);
+    const char* ptx = R"(short low;
+  __asm__("cvt.u16.u32 %0, %1;" : "=h"(low) : "r"(a));
+  return low;)";
+    return call_helper("low_half", i16, u32, with_ptx(ptx, "return (short)a;"), {&wide, 1});
+  };
   switch (e->op) {
     case Op::Add:
     case Op::Sub:
     case Op::Mul:
     case Op::Neg:
       if (is_index(e) || dtype == wrapping) return arithmetic(e->op, a, b);
-      return converted(dtype, arithmetic(e->op, converted(wrapping, a), converted(wrapping, b)));
+      return wrapped(arithmetic(e->op, converted(wrapping, a), converted(wrapping, b)));
     case Op::Div:
     case Op::Mod:
-      return divide(e, operands);
+      return dtype == i16 ? wrapped(divide(e, operands)) : divide(e, operands);
     case Op::Min:
     case Op::Max:
       return call(e->op == Op::Min ? "min" : "max", operands);
@@ -235,8 +244,14 @@ Text Operations::on_integers(const ir::Expr& e, std::span<const Text> operands) 
       return narrowed(infix(a, name_of(e->op), b, loose));
     case Op::Not:
       return narrowed({"~" + a.within(primary), unary});
-    case Op::Abs:
-      return is_unsigned(dtype) ? a : helper("abs", "return max(a, ({T})-({U})a);");
+    case Op::Abs: {
+      if (is_unsigned(dtype)) return a;
+      const std::string ptx = fmt::format(R"({{U}} minus = a;
+  __asm__("neg.s{} %0, %0;" : "+{}"(minus));
+  return max(a, ({{T}})minus);)",
+                                          wrapping == u64 ? 64 : 32, wrapping == u64 ? 'l' : 'r');
+      return call_helper("abs", dtype, dtype, with_ptx(ptx, "return max(a, ({T})-({U})a);"), operands);
+    }
     case Op::Shl:
       return helper("shift_left", "return ({U})b < {bits} ? ({T})(({U})a << b) : 0;");
     case Op::Shr:
