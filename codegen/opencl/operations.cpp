@@ -216,8 +216,8 @@ Text Operations::on_integers(const ir::Expr& e, std::span<const Text> operands) 
   const auto helper = [&](const char* name, const char* body) {
     return call_helper(name, dtype, dtype, body, operands);
   };
-  // NVIDIA's compiler wraps neither the negation of the lowest i16, nor abs of any lowest integer. Inline PTX
-  // hides those from it.
+  // NVIDIA's compiler wraps neither the negation of the lowest i16, nor abs of any lowest integer, and can
+  // drop an i32's negation from a chain of minima. Inline PTX hides those from it.
   const auto wrapped = [&](const Text& wide) {
     if (dtype != i16 || !offers_ptx_) return converted(dtype, wide);
     const char* ptx = R"(short low;
@@ -226,10 +226,16 @@ Text Operations::on_integers(const ir::Expr& e, std::span<const Text> operands) 
     return call_helper("low_half", i16, u32, with_ptx(ptx, "return (short)a;"), {&wide, 1});
   };
   switch (e->op) {
+    case Op::Neg:
+      if (e->dtype() == i32 && offers_ptx_) {
+        const char* ptx = R"(__asm__("not.b32 %0, %0;" : "+r"(a));
+  return (uint)a + 1;)";
+        return call_helper("negate", i32, i32, with_ptx(ptx, "return -(uint)a;"), operands);
+      }
+      [[fallthrough]];
     case Op::Add:
     case Op::Sub:
     case Op::Mul:
-    case Op::Neg:
       if (is_index(e) || dtype == wrapping) return arithmetic(e->op, a, b);
       return wrapped(arithmetic(e->op, converted(wrapping, a), converted(wrapping, b)));
     case Op::Div:
@@ -247,8 +253,8 @@ Text Operations::on_integers(const ir::Expr& e, std::span<const Text> operands) 
     case Op::Abs: {
       if (is_unsigned(dtype)) return a;
       const std::string ptx = fmt::format(R"({{U}} minus = a;
-  __asm__("neg.s{} %0, %0;" : "+{}"(minus));
-  return max(a, ({{T}})minus);)",
+  __asm__("not.b{} %0, %0;" : "+{}"(minus));
+  return max(a, ({{T}})(minus + 1));)",
                                           wrapping == u64 ? 64 : 32, wrapping == u64 ? 'l' : 'r');
       return call_helper("abs", dtype, dtype, with_ptx(ptx, "return max(a, ({T})-({U})a);"), operands);
     }

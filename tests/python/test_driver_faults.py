@@ -15,6 +15,7 @@ FORMULAS = [
     lambda m, x, y, wide: wide(abs(x - y)),
     lambda m, x, y, wide: wide(m.maximum(abs(x), y)),
     lambda m, x, y, wide: wide(m.minimum(m.minimum(-x, y), x ^ y)),
+    lambda m, x, y, wide: wide(m.minimum(x ^ y, m.minimum(y, -x))),
     lambda m, x, y, wide: wide(-x >> 1),
     lambda m, x, y, wide: wide((x * -2 - y) // (y | 1) % (x | 2)),
 ]
@@ -54,6 +55,27 @@ def test_a_twice_split_loop_with_64_bit_indices_keeps_its_first_trips(target):
     x = np.full((17, 32), 2, np.float32)[:, ::2]
     found = lw.build(s, target)(x, np.arange(17, dtype=np.int32))
     np.testing.assert_array_equal(found, 2.0 ** np.minimum(np.arange(17), 14))
+
+
+def test_a_tile_is_written_to_its_own_rows(target):
+    rows, n = lw.size_var("rows"), lw.size_var("n")
+    X, bias = lw.placeholder((rows, n), lw.f32, "X"), lw.placeholder((n,), lw.f32, "bias")
+    r = lw.reduce_axis(lw.minimum(rows, 2))
+    Y = lw.compute(
+        (rows, n), lambda i, j: lw.reduce_min(lw.select(i + r > 0, X[i + r - 1, j], -1), r) + bias[j], "Y"
+    )
+    s = lw.Schedule([X, bias, Y])
+    i, j, k = s.loops(Y)
+    (io, ii), (j0, j1, j2), (ko, ki) = s.split(i, 4), s.split(j, [None, 2, 3]), s.split(k, 4)
+    s.reorder(io, j0, ii, j1, ko, ki, j2)
+    s.bind_thread(j1, lw.thread_x)
+    s.bind_thread(ii, lw.thread_y)
+    s.vectorize(j2)
+    s.cache_shared(X, ko, order=(1, 0), layout=lw.padded(4))
+    s.pipeline(ko, 2)
+    s.cache_write(Y, j0, scope=lw.shared)
+    x = np.arange(8 * 36, dtype=np.float32).reshape(8, 36)
+    np.testing.assert_array_equal(lw.build(s, target)(x, x[0]), np.vstack([np.full(36, -1), x[:-1]]) + x[0])
 
 
 def test_the_ptx_has_none_of_the_instructions():
