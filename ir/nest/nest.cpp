@@ -101,7 +101,9 @@ Scope NestBuilder::scope_of(const Stage& stage) const {
 
 bool NestBuilder::is_read_only(const Buffer& buffer) const {
   const auto is_in_registers = [&](const Cache& cache) {
-    return cache.source == buffer && cache.attachment.space == local;
+    const Stage* reader = plan.owner(cache.attachment.at);
+    return cache.source == buffer && cache.attachment.space == local && reader != nullptr &&
+           &plan.root_of(*reader) == &root;
   };
   if (std::ranges::any_of(plan.plan().caches, is_in_registers)) return false;
   if (const Stage* producer = plan.producer(buffer)) return !producer->attachment && producer != &root;

@@ -213,12 +213,30 @@ class StageNest {
     }
   }
 
+  /// Registers are told apart by their indices as formulas, so two that may be equal must be known to be.
+  void check_earlier_results_have_registers(const Buffer& cached, const Stmt& body) const {
+    const auto ordered = ordered_axis(stage_);
+    if (!ordered) return;
+    const Usage usage = usage_of({cached}, body);
+    const auto is_unrolled = [&](const Expr& var) { return usage.inner_loops.contains(var); };
+    for (const Exprs& access : usage.accesses) {
+      const Expr distance = access[*ordered] - usage.accesses[0][*ordered];
+      if (std::ranges::all_of(free_variables(distance), is_unrolled)) continue;
+      throw Refusal(
+          fmt::format("the results of {} cannot be cached in registers, since how far back it reads "
+                      "is not known until it runs; use scope=shared",
+                      stage_.name),
+          stage_.write_cache->at);
+    }
+  }
+
   Stmt write_back(size_t result, const Buffer& cached, size_t inside, const Stmt& body) {
     const Buffer& tensor = destination_.buffers[result];
     const Exprs place = place_of(stage_.results[result]);
     if (stage_.write_cache->space == local) {
       const Stmt stores =
           repeat_spatial(inside, make(Store{tensor, place, load(cached, place), layout_.stores}));
+      check_earlier_results_have_registers(cached, body);
       return keep_in_tile(builder_, cached, local, block({body, stores})).first;
     }
     const auto ordered = ordered_axis(stage_);  // its reads before the first step must not widen the tile

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "tests/support/correct.h"
+#include "tests/support/errors.h"
 
 namespace lanewise {
 namespace {
@@ -199,6 +200,33 @@ TEST(Regression, SimplifyingDoesNotDependOnWhatWasBuiltBefore) {
     counts.insert(ir::conjuncts(ir::lt(x, 23) && ir::lt(x, y)).size());
   }
   EXPECT_EQ(counts.size(), 1);
+}
+
+TEST(Regression, ARecurrenceInRegistersReadsBackByAKnownDistance) {
+  const Expr n = size_var("n");
+  const Tensor A = placeholder({n}, i32, "A");
+  const auto element = [&](const Tensor& self, Expr j, Expr k) {
+    const ReduceAxis r = reduce_axis(k, "r");
+    return A(k) + sum(self(j, k - r - 1) * A(k - r), r);
+  };
+  const Tensor T = recurrence({2, n % 9}, i32, element, "T", {.axis = 1});
+  Schedule s({A, T});
+  const auto [j, k, r] = s.loops<3>(T);
+  s.cache_write(T, j, {local});
+  expect_error<ScheduleError>([&, r = r] { s.split(r, {2, infer}); },
+                              {"how far back it reads", "scope=shared"});
+  s.split(r, 2);
+  expect_correct(s, {.sizes = {{"n", 8}}});
+}
+
+TEST(Regression, ACacheInOneLaunchLeavesTheFixedLoadsOfAnother) {
+  const Tensor A = placeholder({8}, f32, "A"), places = placeholder({4}, i32, "places");
+  const Tensor B = compute({4}, [&](Expr i) { return A(clamp(places(i), 0, 7)); }, "B");
+  const Tensor C = compute({4}, [&](Expr i) { return places(i) + 1; }, "C");
+  Schedule s({A, places, B, C});
+  s.cache_local(A, s.loops(B)[0]);
+  s.cache_local(places, s.loops(C)[0]);
+  expect_correct(s);
 }
 
 }  // namespace
