@@ -213,8 +213,8 @@ TEST(Regression, ARecurrenceInRegistersReadsBackByAKnownDistance) {
   Schedule s({A, T});
   const auto [j, k, r] = s.loops<3>(T);
   s.cache_write(T, j, {local});
-  expect_error<ScheduleError>([&, r = r] { s.split(r, {2, infer}); },
-                              {"how far back it reads", "scope=shared"});
+  testing::expect_error<ScheduleError>([&, r = r] { s.split(r, {2, infer}); },
+                                       {"how far back it reads", "scope=shared"});
   s.split(r, 2);
   expect_correct(s, {.sizes = {{"n", 8}}});
 }
