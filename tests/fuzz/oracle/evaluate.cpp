@@ -211,13 +211,22 @@ class Evaluator {
     std::optional<int64_t> place = 0;
     const bool is_known = for_each_point(reduction, [&](int64_t position) {
       const Possible next = value(*reduction.operands[0]);
-      if (!place || (best && best->may_be_nan && best->is_exact(type))) return;
+      if (!place) return;
+      // Under an extent from data, a later point can have the lower position, and then it wins a tie.
+      const bool wins_ties = position < *place;
+      const bool follows_nan = best && best->may_be_nan;
+      if (follows_nan && !wins_ties) return;
+      const auto beats = [&](const Possible& a, const Possible& b) {
+        return apply(Op::Lt, type, bool_, is_greatest ? std::array{b, a} : std::array{a, b}, {}).integer;
+      };
       std::optional<int64_t> wins = 1;
       if (next.may_be_nan && !next.is_exact(type)) {
         wins.reset();
+      } else if (follows_nan) {
+        wins = next.may_be_nan ? 1 : 0;
       } else if (best && !next.may_be_nan) {
-        wins = apply(Op::Lt, type, bool_, is_greatest ? std::array{*best, next} : std::array{next, *best}, {})
-                   .integer;
+        wins = wins_ties ? beats(*best, next) : beats(next, *best);
+        if (wins && wins_ties) wins = 1 - *wins;
       }
       if (!wins) place.reset();
       if (wins != 1) return;
