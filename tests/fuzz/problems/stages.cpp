@@ -1,5 +1,7 @@
 #include "tests/fuzz/problems/stages.h"
 
+#include "ir/visit.h"
+
 #include "tests/fuzz/oracle/evaluate.h"
 
 namespace lanewise::fuzz {
@@ -57,7 +59,11 @@ void add_gather(Chain& chain, const Source& x, int along) {
 
 void add_lookup(Chain& chain, const Source& x, int along) {
   Random& random = chain.random();
-  if (at_the_call(x.shape[along]) > 0 && random.percent(40)) {
+  // The position in an empty row is 0, and the language refuses that read where a remainder can empty the
+  // row.
+  const bool has_remainder =
+      ir::has_node(x.shape[along]->expr.node(), [](const ir::Expr& e) { return e->op == Op::Mod; });
+  if (at_the_call(x.shape[along]) > 0 && random.percent(40) && !has_remainder) {
     const Axis r = chain.axis(x.shape[along]);
     const Source other = chain.input(x.shape);
     chain.define("lookup", without(x.shape, along), [&](const Terms& at) {
