@@ -87,10 +87,11 @@ constexpr LaunchPass on_launch[] = {
     {"forward_stores", [](L l) { l.launch.body = forward_stores(l.launch.body, l.nest, l.rings); }},
     {"expand_all_reduce", [](L l) { l.launch.body = expand_all_reduce(l.launch, l.machine); }},
     {"lay_out_tiles", lay_out_tiles},
-    {"overlap_tiles", [](L l) { overlap_tiles(l.launch, l.machine); }},
-    {"check_shared_memory", [](L l) { check_shared_memory(l.launch, l.tiles, l.rings, l.machine); }},
     {"combine_accesses", [](L l) { l.launch.body = combine_accesses(l.launch.body); }},
     {"share_divisors", [](L l) { l.launch.body = share_divisors(l.launch.body); }},
+    // Lifetimes hold only once no pass will join a read of one tile to a write of another.
+    {"overlap_tiles", [](L l) { overlap_tiles(l.launch, l.machine); }},
+    {"check_shared_memory", [](L l) { check_shared_memory(l.launch, l.tiles, l.rings, l.machine); }},
     {"insert_barriers", [](L l) { l.launch.body = insert_barriers(l.launch, l.rings); }},
     {"split_wide_block", [](L l) { l.launch.body = split_wide_block(l.launch); }},
     {"add_producer",

@@ -38,6 +38,21 @@ TEST(OverlapTiles, TilesThatAreNeverLiveTogetherShareTheirBytes) {
   }
 }
 
+TEST(OverlapTiles, ATileThatIsFilledFromAnotherKeepsClearOfIt) {
+  constexpr int64_t length = 4096;
+  const Tensor A = placeholder({length}, f64, "A");
+  const Tensor B = compute({length / 2}, [&](Expr i) { return A(i) + A(length - 1 - i); }, "B");
+  Schedule s({A, B});
+  const auto [block, once, step, thread] = s.split(s.loops(B)[0], {infer, 1, 32, 64});
+  s.bind_thread(block, block_x);
+  s.bind_thread(thread, thread_x);
+  s.cache_shared(A, block);
+  s.cache_shared(A, once);
+  const ir::Launch launch = lowered(s, "cuda:sm_90");
+  EXPECT_GE(ir::shared_bytes(launch), length * 8 * 3 / 2);
+  expect_correct(s, {.runners = {"simulate:cuda:sm_90"}});
+}
+
 TEST(OverlapTiles, SmallTilesLieEndToEndAndNeedNoMoreBarriers) {
   EXPECT_TRUE(lowered(two_passes(64, 1), "cuda:sm_90").shared_offsets.empty());
 }
