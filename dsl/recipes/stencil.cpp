@@ -185,7 +185,7 @@ class Stencil {
         if (std::ranges::count(seen, read.buffer) > 0 || (producer != nullptr && producer->attachment))
           continue;
         seen.push_back(read.buffer);
-        const bool is_weight = !contains(read.axes, stage.spatial.back());
+        const bool is_weight = stage.spatial.empty() || !contains(read.axes, stage.spatial.back());
         recipe_.attempt([&] {
           const bool fits = within_budget(
               [&] { s_.cache_local(Tensor(read.buffer), is_weight ? thread : row, {.slide = !is_weight}); });

@@ -229,5 +229,12 @@ TEST(Regression, ACacheInOneLaunchLeavesTheFixedLoadsOfAnother) {
   expect_correct(s);
 }
 
+TEST(Regression, AStencilMayReadAReductionOfRankZero) {
+  const Tensor A = placeholder({4, 1}, f32, "A"), W = placeholder({5}, f32, "W"), total = sum_of(W);
+  const Tensor B = compute({4, 1}, [&](Expr i, Expr j) { return A(i, j) * total(); }, "B");
+  const Tensor C = compute({2, 1}, [&](Expr i, Expr j) { return B(i, j) + B(i + 1, j) + B(i + 2, j); }, "C");
+  expect_correct(auto_schedule({A, W, C}, "cuda:sm_90"));
+}
+
 }  // namespace
 }  // namespace lanewise
