@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "ir/affine.h"
+#include "ir/approximate.h"
 #include "ir/buffer.h"
 #include "ir/fused_product.h"
 #include "ir/intern.h"
@@ -249,6 +250,7 @@ Expr print(const Expr& value, const Expr& condition, std::string text, const Exp
 Expr with_args(const Expr& e, Exprs args) {
   if (args == e->args) return e;
   if (is_fused_product(e)) return fused_product(args[0], args[1]);
+  if (is_approximate(e)) return approximate(e->op, std::move(args));
   if (is_binary(e->op)) return binary(e->op, args[0], args[1]);
   if (is_unary(e->op)) return unary(e->op, args[0]);
   switch (e->op) {

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <cstdlib>
 
+#include "ir/approximate.h"
 #include "ir/printer.h"
 #include "ir/support/large_stack.h"
 #include "ir/visit.h"
@@ -113,6 +114,8 @@ std::string ExprPrinter::joined(std::span<const Expr> list) {
 
 std::string ExprPrinter::text(const Expr& e, int context) {
   if (const auto found = temporaries_.find(e); found != temporaries_.end()) return found->second;
+  if (is_approximate(e))
+    return fmt::format("fast.{}({})", e->op == Op::Div ? "divide" : name_of(e->op), joined(e->args));
   const auto own = precedence_of(e->op);
   if (!own) return call_text(e);
   std::string result;

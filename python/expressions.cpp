@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <pybind11/native_enum.h>
 
+#include "dsl/language/fast.h"
 #include "ir/support/error.h"
 #include "python/bindings.h"
 
@@ -124,6 +125,22 @@ void bind_functions(py::module_& module) {
       "Gives value. Each time the kernel evaluates it where `when` holds, it prints label, shown and value.");
 }
 
+/// lanewise.fast gives these their public names.
+void bind_approximations(py::module_& module) {
+  const auto unary = [&](const std::string& name, Unary apply, const char* doc) {
+    module.def(("_fast_" + name).c_str(),
+               [apply, use = "fast." + name](Operand x) { return apply(to_expr(x, use)); }, "x"_a, doc);
+  };
+  unary("exp", fast::exp, "e to the power x, within 3 + 1.25 |x| ulp. A subnormal result may be 0.");
+  unary("exp2", fast::exp2, "2 to the power x, within 3 ulp. A subnormal result may be 0.");
+  unary("tanh", fast::tanh, "The hyperbolic tangent, within a relative error of 2 ** -11.");
+  unary("sigmoid", fast::sigmoid, "1 / (1 + exp(-x)), within 9 + 1.25 |x| ulp. A subnormal result may be 0.");
+  module.def(
+      "_fast_divide",
+      [](Operand a, Operand b) { return fast::divide(to_expr(a, "fast.divide"), to_expr(b, "fast.divide")); },
+      "a"_a, "b"_a, "a / b, within 2.5 ulp while |b| is between 2 ** -126 and 2 ** 126.");
+}
+
 }  // namespace
 
 void bind_expressions(py::module_& module) {
@@ -136,6 +153,7 @@ void bind_expressions(py::module_& module) {
   type.attr("__hash__") = py::handle(reinterpret_cast<PyObject*>(&PyBaseObject_Type)).attr("__hash__");
   type.attr("__array_ufunc__") = py::none();  // so that a NumPy scalar on the left defers to the expression
   bind_functions(module);
+  bind_approximations(module);
 }
 
 }  // namespace lanewise::python

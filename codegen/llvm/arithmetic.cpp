@@ -3,6 +3,8 @@
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/PatternMatch.h>
 
+#include "codegen/llvm/math.h"
+#include "ir/approximate.h"
 #include "ir/support/error.h"
 
 namespace lanewise::codegen {
@@ -113,6 +115,11 @@ Value* LlvmArithmetic::apply(const ir::Expr& e, const Values& operands) {
   if (e->op == Op::Select) return builder_.CreateSelect(operands[0], operands[1], operands[2]);
   if (e->op == Op::Cast) return convert(operands[0], operand, e->dtype());
   ir::invariant(!is_storage_float(operand), "arithmetic on a storage type reached the LLVM emitter");
+  if (ir::is_approximate(e)) {
+    return lane_by_lane(builder_, operands, [&](const Values& scalars) {
+      return approximate_math(builder_, target_.math_unit(), e->op, scalars);
+    });
+  }
   return is_float(operand) ? apply_to_floats(e->op, operands) : apply_to_integers(e, operands);
 }
 

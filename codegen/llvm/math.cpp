@@ -20,7 +20,7 @@ class Formulas {
   /// on to subnormals, zero or infinity.
   Value* exp(Value* x) {
     constexpr double rounder = 0x1.8p23;  // a sum with it is an integer, held in the low bits
-    Value* position = unit_.saturate(fma(x, number(log2_e / 252), number(0.5)));
+    Value* position = saturate(fma(x, number(log2_e / 252), number(0.5)));
     Value* biased = fma(position, number(252), number(rounder + 1));
     Value* minus_n = builder_.CreateFSub(number(rounder + 127), biased);
     constexpr auto head = static_cast<float>(log2_e);
@@ -53,9 +53,13 @@ class Formulas {
     Value* square = builder_.CreateFMul(x, x);
     Value* tail = polynomial(square, {-0.00570498733, 0.020639088, -0.0537397154, 0.133314416, -0.333332807});
     Value* near = fma(builder_.CreateFMul(tail, square), size, size);
-    Value* growth = unit_.exp2(builder_.CreateFMul(size, number(2 * log2_e)));
-    Value* far = fma(unit_.reciprocal(builder_.CreateFAdd(growth, number(1))), number(-2), number(1));
-    return odd_function(x, 0.625, near, far);
+    return odd_function(x, 0.625, near, tanh_from_exp(size));
+  }
+
+  /// Near zero the formula cancels, and x itself is close enough.
+  Value* approximate_tanh(Value* x) {
+    if (unit_.tanh) return unit_.tanh(x);
+    return builder_.CreateSelect(builder_.CreateFCmpOLT(abs(x), number(0x1p-7)), x, tanh_from_exp(x));
   }
 
   Value* erf(Value* x) {
@@ -75,6 +79,16 @@ class Formulas {
   Value* from_bits(Value* x) { return builder_.CreateBitCast(x, builder_.getFloatTy()); }
   Value* abs(Value* x) { return builder_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x); }
   Value* fma(Value* a, Value* b, Value* c) { return builder_.CreateFMA(a, b, c); }
+
+  Value* saturate(Value* x) {
+    if (unit_.saturate) return unit_.saturate(x);
+    return builder_.CreateMinimumNum(builder_.CreateMaximumNum(x, number(0)), number(1));
+  }
+
+  Value* tanh_from_exp(Value* x) {
+    Value* growth = unit_.exp2(builder_.CreateFMul(x, number(2 * log2_e)));
+    return fma(unit_.reciprocal(builder_.CreateFAdd(growth, number(1))), number(-2), number(1));
+  }
 
   Value* polynomial(Value* x, std::initializer_list<double> coefficients) {
     Value* sum = nullptr;
@@ -111,6 +125,11 @@ Value* inline_math(Builder& builder, const MathUnit& unit, ir::Op op, Value* x) 
     default:
       return nullptr;
   }
+}
+
+Value* approximate_math(Builder& builder, const MathUnit& unit, ir::Op op, const Values& operands) {
+  if (op == ir::Op::Div) return builder.CreateFMul(operands[0], unit.reciprocal(operands[1]));
+  return op == ir::Op::Exp2 ? unit.exp2(operands[0]) : Formulas(builder, unit).approximate_tanh(operands[0]);
 }
 
 }  // namespace lanewise::codegen

@@ -2,6 +2,7 @@
 
 #include <llvm/IR/Module.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -41,6 +42,16 @@ struct LaneExchange {
   std::optional<int> xor_mask;    // if present, `source` is just the lane xor this
 };
 
+/// The special-function instructions that the f32 math functions are built on.
+struct MathUnit {
+  using Instruction = std::function<llvm::Value*(llvm::Value*)>;
+  Instruction exp2;        // within 2 ulp; may flush subnormals
+  Instruction reciprocal;  // within 1 ulp; may flush subnormals
+  // Not every target has these.
+  Instruction saturate;  // clamps to [0, 1], NaN giving 0
+  Instruction tanh;      // within a relative error of 2^-11
+};
+
 /// All that differs between CUDA, ROCm and the host. One object serves one module.
 ///
 /// In registers f16 and bf16 are 16-bit integers, and bools are i1.
@@ -76,6 +87,7 @@ class LlvmTarget {
   virtual void print(const std::string& format, const Values& values) = 0;
   /// Rsqrt to Erf, or Pow, of scalar floats or doubles.
   virtual llvm::Value* math(ir::Op op, const Values& operands) = 0;
+  virtual MathUnit math_unit() = 0;
 
   /// Between f32 and the bits of f16 or bf16; scalars or vectors.
   virtual llvm::Value* from_half(llvm::Value* bits);

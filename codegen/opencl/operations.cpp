@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 
+#include "ir/approximate.h"
 #include "ir/support/error.h"
 
 namespace lanewise::codegen::opencl {
@@ -92,7 +93,8 @@ Text Operations::constant(DType type, ir::Scalar value) const {
 }
 
 bool Operations::has_vector_form(const ir::Expr& e) {
-  const bool needs_scalars = e->op == Op::Cast || e->op == Op::Select || e->op == Op::Min || e->op == Op::Max;
+  const bool needs_scalars = e->op == Op::Cast || e->op == Op::Select || e->op == Op::Min ||
+                             e->op == Op::Max || ir::is_approximate(e);
   // In PoCL, a huge or infinite lane of these spoils its neighbours.
   const bool is_unreliable = e->op == Op::Sin || e->op == Op::Cos;
   return is_float(e->dtype()) && !needs_scalars && !is_unreliable;
@@ -152,6 +154,19 @@ Text Operations::cast(DType from, DType to, std::span<const Text> operand) {
   };
   return helper(fmt::format("return isnan(a) ? 0 : a <= {} : a >= {} : ({})a;", bound(ir::lowest(to)),
                             bound(ir::highest(to)), type({to})));
+}
+
+Text Operations::approximation(Op op, std::span<const Text> operands) {
+  if (op == Op::Div) return arithmetic(Op::Mul, operands[0], call("native_recip", operands.last(1)));
+  const bool is_exp2 = op == Op::Exp2;
+  const std::string ptx = fmt::format(R"(__asm__("{}.f32 %0, %0;" : "+f"(a));
+  return a;)",
+                                      is_exp2 ? "ex2.approx.ftz" : "tanh.approx");
+  // The specification promises nothing of a native function's special values, and has no native tanh.
+  const char* portable = is_exp2
+                             ? "return a == 0 ? 1 : a < -126 ? 0 : a < 128 ? native_exp2(a) : a * INFINITY;"
+                             : "return fabs(a) < 0x1p-7f ? a : 1 - 2 / (exp2(a * (2 * M_LOG2E_F)) + 1);";
+  return call_helper(is_exp2 ? "fast_exp2" : "fast_tanh", f32, f32, with_ptx(ptx, portable), operands);
 }
 
 Text Operations::on_floats(const ir::Expr& e, std::span<const Text> operands) {
@@ -288,6 +303,7 @@ Text Operations::apply(const ir::Expr& e, std::span<const Text> operands) {
                          loose};
     return size_of(dtype) < 4 && dtype != bool_ ? converted(dtype, choice) : choice;
   }
+  if (ir::is_approximate(e)) return approximation(e->op, operands);
   if (dtype == bool_) return on_bools(e->op, operands.front(), operands.back());
   return is_float(dtype) ? on_floats(e, operands) : on_integers(e, operands);
 }

@@ -47,6 +47,7 @@ class Operations {
                    std::span<const Text> operands);
   [[nodiscard]] std::string with_ptx(std::string_view ptx, std::string_view portable) const;
   Text cast(DType from, DType to, std::span<const Text> operand);
+  Text approximation(ir::Op op, std::span<const Text> operands);
   Text on_floats(const ir::Expr& e, std::span<const Text> operands);
   Text on_integers(const ir::Expr& e, std::span<const Text> operands);
   Text divide(const ir::Expr& e, std::span<const Text> operands);

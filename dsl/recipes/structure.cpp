@@ -5,6 +5,7 @@
 
 #include "dsl/schedule/staging.h"
 #include "ir/affine.h"
+#include "ir/approximate.h"
 #include "ir/bounds.h"
 #include "ir/plan/queries.h"
 #include "ir/reducer_structure.h"
@@ -170,7 +171,7 @@ int64_t Structure::cost() const {
         (e->op >= ir::Op::Sqrt && e->op <= ir::Op::Erf) || e->op == ir::Op::Pow || e->op == ir::Op::Div;
     const bool is_free =
         e->op == ir::Op::Abs || e->op == ir::Op::Neg || e->op == ir::Op::Cast || e->op == ir::Op::Select;
-    total += is_slow ? 10 : is_free ? 0 : 1;
+    total += ir::is_approximate(e) ? 4 : is_slow ? 10 : is_free ? 0 : 1;
   };
   for (const ir::Expr& term : stage.terms) {
     ir::for_each_node(term, count);

@@ -8,6 +8,7 @@
 
 import typing as _typing
 
+from lanewise import fast as fast
 from lanewise._computes import compute as compute
 from lanewise._computes import recurrence as recurrence
 from lanewise._hip import prefer_bundled_hip as _prefer_bundled_hip

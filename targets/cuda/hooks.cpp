@@ -151,15 +151,33 @@ class Hooks final : public codegen::LlvmTarget {
     if (op == ir::Op::Rsqrt)
       return b.CreateFDiv(llvm::ConstantFP::get(x->getType(), 1),
                           b.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
-    const codegen::MathUnit unit{
-        .exp2 = [&](Value* v) { return b.CreateUnaryIntrinsic(nvvm_ex2_approx_ftz, v); },
-        .reciprocal = [&](Value* v) { return call(nvvm_rcp_approx_ftz_f, {v}); },
-        .saturate = [&](Value* v) { return call(nvvm_saturate_f, {v}); }};
-    if (Value* result = codegen::inline_math(b, unit, op, x)) return result;
+    if (Value* result = codegen::inline_math(b, math_unit(), op, x)) return result;
     return call_libclc(op, operands);
   }
 
+  codegen::MathUnit math_unit() override {
+    codegen::MathUnit unit{
+        .exp2 = [this](Value* x) { return builder().CreateUnaryIntrinsic(nvvm_ex2_approx_ftz, x); },
+        .reciprocal = [this](Value* x) { return call(nvvm_rcp_approx_ftz_f, {x}); },
+        .saturate = [this](Value* x) { return call(nvvm_saturate_f, {x}); }};
+    constexpr int first_with_tanh = 75;
+    if (std::stoi(machine_.name.substr(std::size("sm_") - 1)) >= first_with_tanh)
+      unit.tanh = [this](Value* x) { return hardware_tanh(x); };
+    return unit;
+  }
+
  private:
+  /// LLVM's own intrinsic would fold a constant to other bits than the instruction gives.
+  Value* hardware_tanh(Value* x) {
+    auto* type = llvm::FunctionType::get(x->getType(), {x->getType()}, false);
+    llvm::CallInst* result =
+        builder().CreateCall(llvm::InlineAsm::get(type, "tanh.approx.f32 $0, $1;", "=f,f", false), {x});
+    result->setDoesNotAccessMemory();
+    result->setDoesNotThrow();
+    result->addFnAttr(llvm::Attribute::WillReturn);
+    return result;
+  }
+
   Value* call_libclc(ir::Op op, Values operands) {
     codegen::Builder& b = builder();
     Value* x = operands.front();

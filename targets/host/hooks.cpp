@@ -80,15 +80,16 @@ class Hooks final : public codegen::LlvmTarget {
   Value* math(ir::Op op, const Values& operands) override {
     codegen::Builder& b = builder();
     Value* x = operands.front();
-    Value* zero = llvm::ConstantFP::get(x->getType(), 0);
     Value* one = llvm::ConstantFP::get(x->getType(), 1);
     if (op == ir::Op::Rsqrt) return b.CreateFDiv(one, b.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
-    const codegen::MathUnit unit{
-        .exp2 = [&](Value* v) { return call_library("exp2f", {v}); },
-        .reciprocal = [&](Value* v) { return b.CreateFDiv(one, v); },
-        .saturate = [&](Value* v) { return b.CreateMinimumNum(b.CreateMaximumNum(v, zero), one); }};
-    if (Value* result = codegen::inline_math(b, unit, op, x)) return result;
+    if (Value* result = codegen::inline_math(b, math_unit(), op, x)) return result;
     return call_library(std::string(name_of(op)) + (x->getType()->isFloatTy() ? "f" : ""), operands);
+  }
+
+  codegen::MathUnit math_unit() override {
+    return {.exp2 = [this](Value* x) { return call_library("exp2f", {x}); },
+            .reciprocal =
+                [this](Value* x) { return builder().CreateFDiv(llvm::ConstantFP::get(x->getType(), 1), x); }};
   }
 
   Value* from_half(Value* bits) override { return StorageFloats(builder()).from_half(bits); }

@@ -109,6 +109,11 @@ class Hooks final : public codegen::LlvmTarget {
     return call_library("__ocml_" + std::string(name_of(op)) + (is_f32 ? "_f32" : "_f64"), operands);
   }
 
+  codegen::MathUnit math_unit() override {
+    return {.exp2 = [this](Value* x) { return builder().CreateUnaryIntrinsic(amdgcn_exp2, x); },
+            .reciprocal = [this](Value* x) { return builder().CreateUnaryIntrinsic(amdgcn_rcp, x); }};
+  }
+
  private:
   /// Each of these would cost registers, or hidden arguments to set up at every launch.
   static void decline_unused_inputs(llvm::Function& kernel, const ir::Launch& launch) {

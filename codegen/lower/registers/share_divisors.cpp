@@ -7,6 +7,7 @@
 #include "codegen/analysis/queries.h"
 #include "codegen/analysis/straight_lines.h"
 #include "codegen/lower/passes.h"
+#include "ir/approximate.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -18,7 +19,8 @@ using namespace ir;
 constexpr double smallest_divisor = 0x1p-40, largest_divisor = 0x1p40, smallest_quotient = 0x1p-60;
 
 bool has_one_divisor(const Expr& e) {
-  return e->op == Op::Div && e->dtype() == f32 && e->type.lanes >= 4 && is_broadcast(e->args[1]);
+  return e->op == Op::Div && e->dtype() == f32 && !is_approximate(e) && e->type.lanes >= 4 &&
+         is_broadcast(e->args[1]);
 }
 
 Expr expand(const Expr& division, Stmts& code) {

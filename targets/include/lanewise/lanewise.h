@@ -5,6 +5,7 @@
 #include "codegen/report/report.h"
 #include "dsl/language/assignments.h"
 #include "dsl/language/expr.h"
+#include "dsl/language/fast.h"
 #include "dsl/language/reductions.h"
 #include "dsl/language/tensor.h"
 #include "dsl/schedule/schedule.h"
