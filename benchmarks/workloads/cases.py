@@ -1,6 +1,5 @@
 """The shapes that are timed, and their data."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -82,13 +81,3 @@ CASES = [
 def reference(program: kinds.Program, arrays: list[Any]) -> Any:
     """The answer in f64."""
     return program.eager(*(a.double() for a in arrays[:-1]))
-
-
-def check(what: str, result: Any, expected: Any) -> None:
-    """Both the whole result and its worst element must be close."""
-    difference = result.double() - expected
-    limits = (1e-2, 2e-2) if result.dtype == torch.bfloat16 else (1e-5, 1e-4)
-    for order, limit in zip((2, math.inf), limits, strict=True):
-        error = float(torch.linalg.vector_norm(difference, order) / torch.linalg.vector_norm(expected, order))
-        if not error < limit:
-            raise AssertionError(f"{what} is wrong: its relative error is {error:.1e} in the {order}-norm")

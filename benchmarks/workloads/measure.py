@@ -1,7 +1,6 @@
 """Checks and times one case, with every contender in the same process."""
 
 import contextlib
-import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,41 +12,10 @@ import nvcc_kernels
 import torch
 import triton_kernels
 import tvm_kernels
-from cases import Case, check, reference
+from cases import Case, reference
+from method import Times, check, in_turns, microseconds
 
 import lanewise as lw
-
-Times = dict[str, float]
-"""Microseconds, by contender."""
-ROUNDS = 5
-
-
-def microseconds(run: Callable[[], Any]) -> float:
-    """The median of device-timed runs, with the L2 cache flushed before each.
-
-    The runs queue up behind a wait. Otherwise the device catches up with the host, and the times of small
-    kernels then include a varying part of the host's.
-    """
-    flush = torch.empty(64 << 20, dtype=torch.int32, device="cuda")
-
-    def median_of(count: int, wait_cycles: int) -> float:
-        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
-        torch.cuda._sleep(wait_cycles)
-        for start, end in events:
-            flush.zero_()
-            start.record()
-            run()
-            end.record()
-        torch.cuda.synchronize()
-        return 1e3 * float(statistics.median(start.elapsed_time(end) for start, end in events))
-
-    return median_of(min(max(round(10_000 / median_of(1, 0)), 3), 40), 20_000_000)
-
-
-def in_turns(runs: dict[str, Callable[[], Any]]) -> Times:
-    """Each one's median over several rounds, so that drift in the clocks falls on all alike."""
-    rounds = [{who: microseconds(run) for who, run in runs.items()} for _ in range(ROUNDS)]
-    return {who: statistics.median(times[who] for times in rounds) for who in runs}
 
 
 def to_host(tensor: Any) -> Any:
