@@ -3,6 +3,7 @@
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/PatternMatch.h>
 
+#include "codegen/llvm/division.h"
 #include "codegen/llvm/math.h"
 #include "ir/approximate.h"
 #include "ir/support/error.h"
@@ -135,7 +136,7 @@ Value* LlvmArithmetic::apply_to_floats(Op op, const Values& operands) {
     case Op::Mul:
       return builder_.CreateFMul(a, b);
     case Op::Div:
-      return builder_.CreateFDiv(a, b);
+      return divide_floats(builder_, a, b);
     case Op::Min:
       return call(intrinsic::minimum);
     case Op::Max:

@@ -49,11 +49,9 @@ class Formulas {
   }
 
   Value* tanh(Value* x) {
-    Value* size = abs(x);
-    Value* square = builder_.CreateFMul(x, x);
-    Value* tail = polynomial(square, {-0.00570498733, 0.020639088, -0.0537397154, 0.133314416, -0.333332807});
-    Value* near = fma(builder_.CreateFMul(tail, square), size, size);
-    return odd_function(x, 0.625, near, tanh_from_exp(size));
+    Value* ratio =
+        polynomial(builder_.CreateFMul(x, x), {0.0156124718, -0.0522117093, 0.133131146, -0.333325982, 1});
+    return odd_function(x, 0.6, builder_.CreateFMul(x, ratio), tanh_from_exp(abs(x)));
   }
 
   /// Near zero the formula cancels, and x itself is close enough.
@@ -63,14 +61,13 @@ class Formulas {
   }
 
   Value* erf(Value* x) {
-    Value* size = abs(x);
     Value* tail =
         polynomial(builder_.CreateFMul(x, x), {7.85388256e-05, -0.000801020069, 0.00518832868, -0.0268538129,
                                                0.112835854, -0.37612626, 0.128379166});
-    Value* past_one = builder_.CreateFSub(builder_.CreateMinimumNum(size, number(4)), number(1));
+    Value* past_one = builder_.CreateFSub(builder_.CreateMinimumNum(abs(x), number(4)), number(1));
     Value* log2_erfc = polynomial(past_one, {0.000188516351, -0.00229226728, 0.013766, -0.059563119,
                                              -1.21644044, -3.80721784, -2.66841674});
-    return odd_function(x, 1, fma(tail, size, size), builder_.CreateFSub(number(1), unit_.exp2(log2_erfc)));
+    return odd_function(x, 1, fma(tail, x, x), builder_.CreateFSub(number(1), unit_.exp2(log2_erfc)));
   }
 
  private:
@@ -97,10 +94,10 @@ class Formulas {
     return sum;
   }
 
-  /// `near` serves NaN too.
+  /// `near` has the sign of x, and serves NaN too. `far` is a magnitude.
   Value* odd_function(Value* x, double boundary, Value* near, Value* far) {
     Value* is_far = builder_.CreateFCmpOGE(abs(x), number(boundary));
-    return builder_.CreateCopySign(builder_.CreateSelect(is_far, far, near), x);
+    return builder_.CreateSelect(is_far, builder_.CreateCopySign(far, x), near);
   }
 
   Builder& builder_;

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from elementwise import COUNT, run, schedule_of
 
 import lanewise as lw
 from lanewise import fast
 
-COUNT = 4096
 TINY, HUGE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 SPECIAL = np.float32([0.0, -0.0, np.inf, -np.inf, np.nan])
 
@@ -19,25 +19,8 @@ FUNCTIONS = {
 }
 
 
-def schedule_of(fn, dtype=lw.f32, lanes=4):
-    X, Y = (lw.placeholder((COUNT,), dtype, name) for name in "XY")
-    Z = lw.compute((COUNT,), lambda i: fn(X[i], Y[i]), "Z")
-    s = lw.Schedule([X, Y, Z])
-    block, thread, lane = s.split(s.loops(Z)[0], [None, 64, lanes])
-    s.bind_thread(block, lw.block_x)
-    s.bind_thread(thread, lw.thread_x)
-    s.vectorize(lane)
-    return s
-
-
 def unary(name):
     return lambda x, _: getattr(fast, name)(x)
-
-
-def run(fn, target, x, y, **options):
-    z = np.empty_like(x)
-    lw.build(schedule_of(fn, **options), target)(x, y, z)
-    return z
 
 
 def arguments(seed, reach):

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "codegen/analysis/constant_divisor.h"
 #include "codegen/analysis/queries.h"
 #include "codegen/analysis/straight_lines.h"
 #include "codegen/lower/passes.h"
@@ -18,9 +19,13 @@ using namespace ir;
 // A divisor within these bounds and a quotient above that one leave the remainder exact.
 constexpr double smallest_divisor = 0x1p-40, largest_divisor = 0x1p40, smallest_quotient = 0x1p-60;
 
+/// Emitters do better with most constants.
 bool has_one_divisor(const Expr& e) {
-  return e->op == Op::Div && e->dtype() == f32 && !is_approximate(e) && e->type.lanes >= 4 &&
-         is_broadcast(e->args[1]);
+  if (e->op != Op::Div || e->dtype() != f32 || is_approximate(e) || e->type.lanes < 4 ||
+      !is_broadcast(e->args[1]))
+    return false;
+  const Expr& divisor = e->args[1]->args[0];
+  return divisor->op != Op::Const || !analyse_divisor(static_cast<float>(divisor->value.real));
 }
 
 Expr expand(const Expr& division, Stmts& code) {
