@@ -179,6 +179,10 @@ Bounds bounds_of(const Expr& index, const Varies& varies) {
   return Analysis<Bounds>(only_variables(varies), bounds_rule)(index);
 }
 
+Bounds bounds_with_fixed_loads(const Expr& index, const Varies& varies) {
+  return Analysis<Bounds>(variables_and_loads(varies), bounds_rule)(index);
+}
+
 Bounds bounds_in_sizes(const Expr& index) { return Analysis<Bounds>(is_beyond_a_call, bounds_rule)(index); }
 
 std::optional<Expr> largest_extent(const Expr& extent) {

@@ -36,8 +36,9 @@ struct Window {
   Expr base;
   int64_t extent = 1;
 };
-/// These two also ask `varies` about each Load. One that it lets pass, at a place that does not vary, is
+/// These three also ask `varies` about each Load. One that it lets pass, at a place that does not vary, is
 /// fixed.
+Bounds bounds_with_fixed_loads(const Expr& index, const Varies& varies);
 std::optional<Window> window_of(const Expr& index, const Varies& varies);
 bool reads_varying_data(const Expr& index, const Varies& varies);
 /// The range of `to - from`. Unlike that difference's own range, it sees through clamps that both share.

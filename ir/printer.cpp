@@ -95,7 +95,8 @@ class Printer : public ExprPrinter {
                                   : loop.kind == LoopKind::unrolled   ? "unrolled"
                                   : loop.kind == LoopKind::vectorized ? "vectorized"
                                                                       : "range";
-    line("{}:{}{}", range_text(loop.var, loop.extent, kind),
+    line("{}:{}{}{}", range_text(loop.var, loop.extent, kind),
+         loop.first != Expr(0) ? "  # masked before " + text(loop.first) : "",
          loop.buffers > 1 ? fmt::format("  # pipelined, {} buffers", loop.buffers) : "",
          loop.var == marked_ ? "  # <--- here" : "");
     indented(loop.body);
@@ -134,13 +135,16 @@ class Printer : public ExprPrinter {
   void print(const Print& message) { line("print({:?}, {})", message.text, joined(message.values)); }
 
   void print(const Shuffle& shuffle) {
-    const std::string operands = joined(Exprs{shuffle.value, shuffle.operand});
+    const bool votes = shuffle.mode == ShuffleMode::any_in_warpgroup;
+    const std::string operands = joined(votes ? Exprs{shuffle.value} : Exprs{shuffle.value, shuffle.operand});
+    if (votes) return line("{} = any_in_warpgroup({})", text(shuffle.var), operands);
     line("{} = shuffle_{}({})", text(shuffle.var), shuffle.mode == ShuffleMode::index ? "index" : "xor",
          operands);
   }
 
   void print(const Produce& produce) {
     for (const Buffer& buffer : produce.buffers) declare(name_of(buffer->space), buffer);
+    if (produce.overlaps) line("# overlapped with the trip before");
     statement(produce.body);
   }
 
@@ -161,7 +165,8 @@ class Printer : public ExprPrinter {
          joined(Exprs{mma.m->var->extent, mma.n->var->extent, mma.k->var->extent}));
     for (size_t n = 0; n < mma.a.size(); ++n) {
       const std::string total = text(mma.accumulator), a = text(mma.a[n], prefix);
-      line("  {} += {} * {}", total, a, text(mma.b[n], prefix));
+      const std::string b = text(mma.b[n], prefix);
+      line("  {}{} += {} * {}", where(mma.mask), total, a, b);
     }
   }
 

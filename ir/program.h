@@ -66,7 +66,9 @@ struct FallBack {
     async_copy,
     shared_operand,
     registers,
-    narrow_operands
+    narrow_operands,
+    overlap,
+    skipped_tiles
   };
   Lost lost = Lost::matrix_units;
   std::string tensor;

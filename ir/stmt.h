@@ -55,6 +55,7 @@ struct For {
   ThreadAxis axis = block_x;  // when bound
   int buffers = 1;            // more than one: the tiles produced in the body are loaded ahead
   int trips_in_body = 1;      // of the schedule's loop, where a pass has unrolled that
+  Expr first = 0;             // earlier trips do nothing, so lowering may skip them
 };
 
 struct If {
@@ -83,11 +84,11 @@ struct Barrier {
   bool whole_cluster = false;
 };
 
-enum class ShuffleMode : uint8_t { bitwise_xor, index };
+enum class ShuffleMode : uint8_t { bitwise_xor, index, any_in_warpgroup };
 
 /// Defines `var`, like Let, as the scalar `value` of another lane of the wave: lane ^ operand, or operand
 /// modulo the wave size. A lane whose source is outside the wave keeps its own value. All of the wave's
-/// threads run it together.
+/// threads run it together. `any_in_warpgroup` is a vote on a bool, which a whole warpgroup runs together.
 struct Shuffle {
   Expr var;
   Expr value;
@@ -128,6 +129,7 @@ struct MatrixMultiply {
   std::shared_ptr<const MatrixInstruction> instruction;
   Exprs accumulator, a, b;
   bool a_transposed = false, b_transposed = false;  // k runs across the tile's rows, not along them
+  bool starts_from_zero = false;                    // so the accumulator need not be read
 };
 
 /// wgmma.fence, commit_group and wait_group, which bracket asynchronous MatrixMultiplies. Their accumulators
@@ -155,6 +157,7 @@ struct Mbarrier {
   Expr place;
   Expr value;
   bool whole_cluster = false;  // each arrival counts, and is needed, in every block of the cluster
+  bool follows_reads = false;  // it frees a tile that this thread has read by itself
 };
 
 /// One thread starts a TMA copy of a box between a tensor and consecutive rows of one panel. Outside the
@@ -184,6 +187,7 @@ struct SetMaxRegisters {
 struct Produce {
   std::vector<Buffer> buffers;
   Stmt body;
+  bool overlaps = false;  // its product may run while its readers finish the trip before
 };
 
 /// Does `element` once for each point of `coordinates`, shared out among the threads of the block. The
@@ -209,6 +213,9 @@ struct Mma {
   Expr accumulator;
   Exprs a, b;
   Scope scope = Scope::wave;
+  /// Where terms count, in terms of k and of m or n. That side's operand is zero elsewhere; the other is not.
+  Expr mask = boolean(true);
+  bool starts_from_zero = false;
 };
 
 /// Combines a tuple across the threads that differ only along `axes`, and leaves the result with each of

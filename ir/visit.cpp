@@ -68,8 +68,8 @@ void for_each_operand(Statement& statement, const Handle& handle) {
       [&](std::ranges::range auto& list) { std::ranges::for_each(list, handle); }};
   const auto each = [&](auto&... fields) { (handle_field(fields), ...); };
   if constexpr (is_one_of<Statement, For>) {
-    auto& [var, extent, body, kind, axis, buffers, trips_in_body] = statement;
-    each(extent);
+    auto& [var, extent, body, kind, axis, buffers, trips_in_body, first] = statement;
+    each(extent, first);
   } else if constexpr (is_one_of<Statement, If>) {
     auto& [condition, then, otherwise] = statement;
     each(condition);
@@ -86,7 +86,7 @@ void for_each_operand(Statement& statement, const Handle& handle) {
     auto& [text, values] = statement;
     each(values);
   } else if constexpr (is_one_of<Statement, MatrixMultiply>) {
-    auto& [instruction, accumulator, a, b, a_transposed, b_transposed] = statement;
+    auto& [instruction, accumulator, a, b, a_transposed, b_transposed, starts_from_zero] = statement;
     each(accumulator, a, b);
   } else if constexpr (is_one_of<Statement, WgmmaSync>) {
     auto& [step, pending, registers] = statement;
@@ -95,7 +95,7 @@ void for_each_operand(Statement& statement, const Handle& handle) {
     auto& [registers, row, transposed] = statement;
     each(registers, row);
   } else if constexpr (is_one_of<Statement, Mbarrier>) {
-    auto& [action, place, value, whole_cluster] = statement;
+    auto& [action, place, value, whole_cluster, follows_reads] = statement;
     each(value, place);
   } else if constexpr (is_one_of<Statement, TmaCopy>) {
     auto& [tile, tensor, origin, shape, strides, box, is_store, mbarrier, issuer] = statement;
@@ -108,8 +108,8 @@ void for_each_operand(Statement& statement, const Handle& handle) {
     auto& [coordinates, element] = statement;
     for_each_operand(element, handle);
   } else if constexpr (is_one_of<Statement, Mma>) {
-    auto& [m, n, k, accumulator, a, b, scope] = statement;
-    each(accumulator, a, b);
+    auto& [m, n, k, accumulator, a, b, scope, mask, starts_from_zero] = statement;
+    each(accumulator, a, b, mask);
   } else if constexpr (is_one_of<Statement, AllReduce>) {
     auto& [reducer, registers, axes, lane_bits] = statement;
     each(registers);
@@ -354,7 +354,7 @@ Stmt map_children(const Stmt& s, const std::function<Stmt(const Stmt&)>& change)
         loop.body = after[0];
         return is_empty(loop.body) ? loop.body : make(std::move(loop));
       },
-      [&](const Produce& produce) { return make(Produce{produce.buffers, after[0]}); },
+      [&](const Produce& produce) { return make(Produce{produce.buffers, after[0], produce.overlaps}); },
       [&](const TileLoop& loop) { return make(TileLoop{loop.parallel, loop.reduced, after[0], loop.scope}); },
       [&](const auto&) { return s; });
 }

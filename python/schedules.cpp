@@ -219,6 +219,24 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
       "loop"_a,
       "Returns the partial results, with a new first dimension, in whose stage `loop` is parallel.");
   type.def(
+      "compute_with",
+      [](Schedule& self, const Given<Tensor>& tensor, const Given<Loop>& at) {
+        self.compute_with(to_tensor(tensor, "compute_with"), to_loop(at, "compute_with"));
+      },
+      "tensor"_a, "at"_a,
+      "Runs the stage of `tensor` in the loops of another, which it shares down to `at`.");
+  type.def(
+      "overlap",
+      [](Schedule& self, const Given<Tensor>& tensor) { self.overlap(to_tensor(tensor, "overlap")); },
+      "tensor"_a, "Starts the product of an attached stage while its readers finish the trip before.");
+  type.def(
+      "clone_in",
+      [](Schedule& self, const Given<Tensor>& tensor, const Given<Tensor>& reader) {
+        return self.clone_in(to_tensor(tensor, "clone_in"), to_tensor(reader, "clone_in"));
+      },
+      "tensor"_a, "reader"_a,
+      "Returns a second stage with the formula of `tensor`, which `reader` reads instead.");
+  type.def(
       "extract_reduction",
       [](Schedule& self, const Given<Tensor>& tensor, const Given<int>& number) {
         return self.extract_reduction(

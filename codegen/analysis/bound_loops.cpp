@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/masks.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -26,6 +27,12 @@ bool is_uniform_in_block(const Expr& e, const Nest& nest) {
   return !has_node(e, [&](const Expr& part) {
     return part->op == Op::Load ? part->buffer->space != Space::global
                                 : part->op == Op::Var && is_thread(part);
+  });
+}
+
+Expr holds_in_whole_block(const Expr& mask, const Exprs& coordinates, const Nest& nest) {
+  return holds_throughout(mask, [&](const Expr& e) {
+    return std::ranges::count(coordinates, e) > 0 || !is_uniform_in_block(e, nest);
   });
 }
 

@@ -13,6 +13,9 @@ std::array<ir::Expr, 3> block_loop_extents(const ir::Nest& nest);
 /// Whether all threads of a block get the same value, from no memory but tensors.
 bool is_uniform_in_block(const ir::Expr& e, const ir::Nest& nest);
 
+/// A condition, the same for all threads of a block, which implies that `mask` holds at all of `coordinates`.
+ir::Expr holds_in_whole_block(const ir::Expr& mask, const ir::Exprs& coordinates, const ir::Nest& nest);
+
 /// Drops the loops over the variables of `positions`, and runs their bodies at those positions.
 ir::Stmt unbind(const ir::Stmt& body, const ir::Substitution& positions);
 

@@ -27,6 +27,17 @@ std::optional<LinearComparison> linear_comparison(const Expr& condition, const E
                                              : std::optional(LinearComparison{coefficient, rest});
 }
 
+ExprSet register_indices(const Stmt& body) {
+  ExprSet vars;
+  rewrite_accesses(body, [&](Access access, bool /*is_write*/) {
+    for (const Expr& index : access.buffer->space == local ? access.indices : Exprs{}) {
+      for (const Expr& var : free_variables(index)) vars.insert(var);
+    }
+    return access;
+  });
+  return vars;
+}
+
 Exprs own_loads(const Stmt& s) {
   Exprs loads;
   for (const Expr& operand : operands_of(s)) {

@@ -22,6 +22,8 @@ std::optional<LinearComparison> linear_comparison(const ir::Expr& condition, con
 /// The Loads that `s` itself evaluates, without those of the statements in it. They may repeat.
 ir::Exprs own_loads(const ir::Stmt& s);
 bool uses_f64(const ir::Stmt& s);
+/// The variables in the indices of local buffers.
+ir::ExprSet register_indices(const ir::Stmt& body);
 /// The lanes of the widest access to each local buffer.
 std::unordered_map<ir::Buffer, int> widest_register_accesses(const ir::Stmt& body);
 

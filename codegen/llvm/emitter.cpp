@@ -191,6 +191,9 @@ class KernelEmitter {
   }
 
   void emit_statement(const ir::Shuffle& shuffle) {
+    if (shuffle.mode == ir::ShuffleMode::any_in_warpgroup)
+      return expressions_.define_varying(shuffle.var,
+                                         target_.matrix_unit().vote(expressions_.value(shuffle.value)));
     LaneExchange exchange = plan_exchange(shuffle);
     Value* value = expressions_.value(shuffle.value);
     const unsigned width = value->getType()->getScalarSizeInBits();

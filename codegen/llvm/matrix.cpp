@@ -22,6 +22,8 @@ void LlvmMatrixUnit::copy(const ir::TmaCopy& /*statement*/, size_t /*map*/, Valu
   ir::internal_error("the target has no TMA");
 }
 
+Value* LlvmMatrixUnit::vote(Value* /*condition*/) { ir::internal_error("the target has no warpgroups"); }
+
 LlvmMatrixStatements::LlvmMatrixStatements(LlvmTarget& target, LlvmExpressions& expressions,
                                            const ir::Launch& launch)
     : target_(target), expressions_(expressions), maps_(ir::tensor_maps(launch)) {}

@@ -21,6 +21,8 @@ class LlvmMatrixUnit {
   /// `map` is its place in ir::tensor_maps, and `origin` has i32s.
   virtual void copy(const ir::TmaCopy& statement, size_t map, llvm::Value* tile, llvm::Value* mbarrier,
                     const Values& origin);
+  /// Whether `condition` holds in any thread of the warpgroup.
+  virtual llvm::Value* vote(llvm::Value* condition);
   virtual void wait_for_stores() {}
   virtual void limit_registers(const ir::SetMaxRegisters& /*statement*/) {}
   /// Comes before the target's own barrier, and returns true if it takes that one's place.

@@ -61,6 +61,7 @@ class LlvmTarget {
     int wave_size = 32;
     unsigned global_space = 0;
     bool has_scalar_base = false;  // global accesses take a uniform base and a 32-bit offset
+    bool has_narrow_fma = false;   // of pairs of f16 or bf16
     bool has_async_copy = false;   // if not, an AsyncCopy is a load and a store
   };
 

@@ -19,6 +19,10 @@ constexpr PlanPass on_plan[] = {
      [](Plan plan, const Machine& machine, const Assumptions& assumptions, const SizeFacts&) {
        return repack_operands(std::move(plan), machine, assumptions);
      }},
+    {"shorten_score_divisions", [](Plan plan, const Machine&, const Assumptions&,
+                                   const SizeFacts&) { return shorten_score_divisions(std::move(plan)); }},
+    {"bound_data_masks", [](Plan plan, const Machine&, const Assumptions&,
+                            const SizeFacts&) { return bound_data_masks(std::move(plan)); }},
 };
 
 /// The outermost loop of a recurrence whose steps are launches.
@@ -56,7 +60,11 @@ constexpr LaunchPass on_launch[] = {
      [](L l) { l.launch.fall_backs = explain_matrix_units(l.plan, l.stage, l.machine); }},
 
     // Tiles, and statements that a wave or a block runs together.
-    {"clear_masked_rows", [](L l) { l.launch.body = clear_masked_rows(l.launch.body, l.nest, l.machine); }},
+    {"skip_masked_trips", [](L l) { l.launch.body = skip_masked_trips(l.launch.body); }},
+    {"clear_masked_rows", [](L l) { l.launch.body = clear_masked_rows(l.launch.body, l.nest); }},
+    {"drop_needless_masks", [](L l) { l.launch.body = drop_needless_masks(l.launch.body, l.nest); }},
+    {"guard_masked_products",
+     [](L l) { l.launch.body = guard_masked_products(l.launch.body, l.nest, l.machine); }},
     {"expand_matrix_statements",
      [](L l) {
        l.launch.body = expand_matrix_statements(l.launch.body, l.nest, l.machine, l.launch.fall_backs);

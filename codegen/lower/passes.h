@@ -31,6 +31,16 @@ ir::Plan protect_in_place_inputs(ir::Plan plan);
 ///     C += A[i, k] * B[k, j]  =>  A_aligned[i, k] = A[i, k]; C += A_aligned[i, k] * B[k, j]
 ir::Plan repack_operands(ir::Plan plan, const Machine& machine, const ir::Assumptions& assumptions);
 
+/// Divides the scores of an online reduction by a constant in two operations, where matrix instructions
+/// summed them. Their last bit means nothing, and the quotient's is rarely another than division gives.
+///     S[i, j] / 50  =>  fma(S[i, j], head, S[i, j] * tail), with head + tail = 1 / 50
+ir::Plan shorten_score_divisions(ir::Plan plan);
+
+/// Where a mask compares data along a tiled reduction, has a launch before it find the terms of each tile
+/// that the mask may let through, from the least and the greatest value of the tile's rows.
+///     O += .. if doc[i] == doc[j]  =>  first[i / 128], last[i / 128] = ..; O += .., for j from first to last
+ir::Plan bound_data_masks(ir::Plan plan);
+
 // On one launch.
 
 /// A tensor or a tile, as a flat buffer and the map into it.
@@ -47,10 +57,23 @@ std::vector<ir::Recomputation> count_recomputation(const ir::Nest& nest);
 std::vector<ir::FallBack> explain_matrix_units(const ir::PlanIndex& plan, const ir::Stage& root,
                                                const Machine& machine);
 
-/// wgmma reads a shared tile as it is. So where the last terms of a ragged reduction do not count, zeroes
-/// them there.
+/// Starts each loop at its first trip that is not wholly masked, unless it indexes registers.
+///     for k in range(n), masked before a: f(k)  =>  for k in range(n - a): f(a + k)
+ir::Stmt skip_masked_trips(const ir::Stmt& body);
+
+/// Matrix instructions read a shared tile as it is. So where the last terms of a ragged reduction do not
+/// count, zeroes them there.
 ///     C += select(k < n, A[m, k], 0) * ..  =>  if n < 64: A[:, n:] = 0; C += A[m, k] * ..
-ir::Stmt clear_masked_rows(const ir::Stmt& body, const ir::Nest& nest, const Machine& machine);
+ir::Stmt clear_masked_rows(const ir::Stmt& body, const ir::Nest& nest);
+
+/// Gives the TileLoops that test a mask a second version, for tiles on which it holds throughout.
+///     for i, j: s = select(j <= i, x, -inf)  =>  if last j <= first i: for i, j: s = x  else: ..
+ir::Stmt drop_needless_masks(const ir::Stmt& body, const ir::Nest& nest);
+
+/// Keeps a NaN in the masked terms of a product from reaching its sums.
+///     if k <= m: C += A[m, k] * B[n, k]  =>  if partly masked and B is not finite: term by term  else: C +=
+///     A * B
+ir::Stmt guard_masked_products(const ir::Stmt& body, const ir::Nest& nest, const Machine& machine);
 
 /// Turns each Mma into the machine's instructions, gives each thread its part of each TileLoop, and keeps
 /// distributed tiles in registers. One whose readers cannot reach it by shuffles goes through shared memory.
@@ -137,11 +160,6 @@ std::vector<ir::Narrowing> explain_narrowing(const ir::Stmt& rolled, const Stora
 ///     tile[i, j]  =>  tile[33 * i + j]
 ir::Stmt flatten_tiles(const ir::Stmt& body, const StorageMap& tiles);
 
-/// Lets shared tiles that are never live together have the same bytes, if the launch fits only so, or more of
-/// its blocks then do. That costs barriers.
-///     A at 0, B at 32768  =>  A at 0, B at 0
-void overlap_tiles(ir::Launch& launch, const Machine& machine);
-
 /// Joins the neighbouring accesses of straight-line code into aligned vectors.
 ///     B[4 * t] = v[0]; ..; B[4 * t + 3] = v[3]  =>  B[4 * t : +4] = v
 ir::Stmt combine_accesses(const ir::Stmt& body);
@@ -149,6 +167,11 @@ ir::Stmt combine_accesses(const ir::Stmt& body);
 /// Divides a vector by one value through its reciprocal, with the same result in a third of the instructions.
 ///     v / d  =>  r = 1 / d; q = v * r; fma(fma(-q, d, v), r, q), where d is in range
 ir::Stmt share_divisors(const ir::Stmt& body);
+
+/// Lets shared tiles that are never live together have the same bytes, if the launch fits only so, or more of
+/// its blocks then do. That costs barriers.
+///     A at 0, B at 32768  =>  A at 0, B at 0
+void overlap_tiles(ir::Launch& launch, const Machine& machine);
 
 /// Separates each write to shared memory from the reads around it. The pipeliner has done so for `rings`.
 ///     tile[t] = x; y = tile[31 - t]  =>  tile[t] = x; barrier(); y = tile[31 - t]

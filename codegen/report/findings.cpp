@@ -193,7 +193,9 @@ class Diagnosis {
         {"no async copy", "The tiles of {} pass through registers, and not by cp.async", 0.1},
         {"operand in registers", "wgmma cannot read {} from its shared tile, so threads load it first", 0.5},
         {"layout conversion", "{} passes through shared memory, and not from register to register", 0.25},
-        {"widened operands", "{} uses the slower f32 matrix instructions", 0.75}};
+        {"widened operands", "{} uses the slower f32 matrix instructions", 0.75},
+        {"no overlap", "The product of {} does not run beside other work", 0.2},
+        {"masked tiles", "{} also computes the tiles that are wholly masked", 1}};
     for (const ir::FallBack& lost : in_.launch.fall_backs) {
       const auto& [kind, what, share] = losses[static_cast<size_t>(lost.lost)];
       add_always(kind, lost.tensor, share * floors_.seconds(),

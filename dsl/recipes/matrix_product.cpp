@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "dsl/recipes/recipe.h"
+#include "dsl/schedule/online_reduction.h"
 #include "ir/nest/choose_instruction.h"
 #include "ir/nest/contraction.h"
 #include "ir/support/error.h"
@@ -170,20 +171,11 @@ class MatrixProduct {
     s.pipeline(loop, static_cast<int>(recipe_.choose("buffers", buffers)));
     if (!in_warpgroups_) return;
 
-    check_windows();
+    recipe_.require_windows(type_, root_.tensor);
     if (epilogue > 0) s.cache_write(root_.tensor, tile, {shared});
     const int64_t row_tiles = ir::ceil_div(root_.extent(row_), tiling.height());
     const bool pairs = tiling.down > 1 && row_tiles % 2 == 0 && row_tiles >= 8;
     s.persistent(tile, {static_cast<int>(recipe_.choose("cluster", {pairs ? 2 : 1, pairs ? 1 : 2}))});
-  }
-
-  /// A warpgroup takes less than a wave does.
-  void check_windows() const {
-    ir::for_each_stmt(recipe_.nest().body, [&](const ir::Stmt& s) {
-      const auto* mma = ir::as<ir::Mma>(s);
-      if (mma != nullptr && !ir::fits_warpgroups(*mma, machine_, type_))
-        throw ScheduleError("the operands are not plain windows");
-    });
   }
 
   const Recipe& recipe_;
@@ -201,7 +193,9 @@ bool schedule_matrix_product(const Recipe& recipe) {
   const Structure& root = recipe.root;
   const std::optional<Contraction> contraction = as_contraction(root);
   if (!contraction || !recipe.machine.costs.matrix_product.is_worthwhile) return false;
-  const ir::Expr term = ir::unmasked(root.stage, root.stage.terms[0]).value;
+  ir::Stage unscaled = root.stage;
+  move_scales_out(unscaled);
+  const ir::Expr term = ir::unmasked(unscaled).values[0];
   if (term->op != ir::Op::Mul) return false;
   const DType given = ir::before_widening(term->args[0])->dtype();
   if (given == f32 && recipe.precision == Precision::exact) return false;

@@ -4,10 +4,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
+#include "dsl/recipes/fused_product.h"
 #include "dsl/recipes/recipes.h"
+#include "ir/nest/choose_instruction.h"
 #include "ir/resources.h"
 #include "ir/support/error.h"
+#include "ir/visit.h"
 
 namespace lanewise::dsl {
 namespace {
@@ -17,6 +21,7 @@ bool try_steps(Schedule& schedule, const std::string& stage, const RecipeOptions
                const std::function<bool()>& steps) {
   const Schedule before = schedule;
   const auto give_up = [&](const Error& error) {
+    if (getenv("WHY")) fmt::print("gave up: {:.{}}\n", error.what(), atoi(getenv("WHY")));
     schedule = before;
     if (options.fallbacks != nullptr) options.fallbacks->push_back(fallback_for(stage, error));
     return false;
@@ -76,15 +81,29 @@ int64_t Recipe::choose_threads(int64_t usual) const {
   return choose("threads", options);
 }
 
-bool Recipe::attempt(const std::function<void()>& steps) const {
-  const Schedule before = s;
+bool attempt(Schedule& schedule, const std::function<bool()>& steps) {
+  const Schedule before = schedule;
   try {
+    if (steps()) return true;
+  } catch (const ScheduleError& error) {  // NOLINT(bugprone-empty-catch): the same as false
+    if (getenv("WHY")) fmt::print("refused: {:.{}}\n", error.what(), atoi(getenv("WHY")));
+  }
+  schedule = before;
+  return false;
+}
+
+bool Recipe::attempt(const std::function<void()>& steps) const {
+  return dsl::attempt(s, [&] {
     steps();
     return true;
-  } catch (const ScheduleError&) {
-    s = before;
-    return false;
-  }
+  });
+}
+
+std::vector<int> order_with_last(const Tensor& tensor, size_t dimension) {
+  std::vector<int> order(tensor.buffer()->shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](size_t d) { return d != dimension; });
+  return std::ranges::is_sorted(order) ? std::vector<int>{} : order;
 }
 
 Loop Recipe::join(const std::vector<Loop>& loops) const {
@@ -110,6 +129,16 @@ void Recipe::factor_reduction(const Loop& loop, int64_t parts, int64_t run) cons
 ir::Nest Recipe::nest() const {
   const ir::PlanIndex index(s.plan());
   return ir::build_nest(index, *index.producer(root.tensor.buffer()), machine.wave_size);
+}
+
+void Recipe::require_windows(DType type, const Tensor& tensor) const {
+  const ir::PlanIndex index(s.plan());
+  ir::for_each_stmt(ir::build_nest(index, *index.producer(tensor.buffer()), machine.wave_size).body,
+                    [&](const ir::Stmt& inner) {
+                      const auto* mma = ir::as<ir::Mma>(inner);
+                      if (mma != nullptr && !ir::fits_warpgroups(*mma, machine, type))
+                        throw ScheduleError("the operands are not plain windows");
+                    });
 }
 
 int64_t Recipe::tile_bytes(Space space) const {
@@ -153,12 +182,15 @@ Fallback fallback_for(const std::string& stage, const std::exception& error) {
 Schedule apply_recipes(Schedule schedule, const Machine& machine, Knobs& knobs,
                        const RecipeOptions& options) {
   if (options.check) options.check(schedule);  // what fails with no recipe is not for a recipe to mend
+  const std::string name = schedule.plan().signature.name;
+  try_steps(schedule, name, options,
+            [&] { return fuse_products(schedule, machine, knobs, options.precision); });
   for (const auto rearrange : {extract_reductions, fuse_stages}) {
     const auto steps = [&] {
       rearrange(schedule);
       return true;
     };
-    try_steps(schedule, std::string(schedule.plan().signature.name), options, steps);
+    try_steps(schedule, name, options, steps);
   }
   const std::vector<Tensor> stages = schedule.stages();
   // Consumers first, since their recipes take producers in.

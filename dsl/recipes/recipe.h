@@ -42,6 +42,9 @@ struct Recipe {
   void factor_reduction(const Loop& loop, int64_t parts, int64_t run) const;
   /// The loops of the stage's launch, as they now stand.
   [[nodiscard]] ir::Nest nest() const;
+  /// Gives up the current attempt unless wgmma can read the launch's shared operands, as `type`, where they
+  /// lie.
+  void require_windows(DType type, const Tensor& tensor) const;
   /// What the launch's tiles take of a block's shared memory, or of a thread's registers.
   [[nodiscard]] int64_t tile_bytes(Space space) const;
   /// The distinct tensors of `reads` that satisfy `wanted`.
@@ -62,6 +65,10 @@ bool schedule_elementwise(const Recipe& recipe);
 /// One thread for each element, which suits any stage.
 bool schedule_plainly(const Recipe& recipe);
 
+/// Runs `steps`. If they are refused, or return false, it leaves the schedule as it was and returns false.
+bool attempt(Schedule& schedule, const std::function<bool()>& steps);
+/// The order of a shared tile that has `dimension` last; empty if that is the tensor's own.
+std::vector<int> order_with_last(const Tensor& tensor, size_t dimension);
 /// Gives up the current attempt if its tiles take more than there is room for.
 void require_room(int64_t bytes, int64_t room);
 /// For the models of cost, whose products would overflow integers.

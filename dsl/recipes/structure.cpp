@@ -62,7 +62,7 @@ Structure::Structure(const Schedule& schedule, const ir::Stage& of)
     is_bounded_ = is_bounded_ && !is_unbounded(axis.extent);
   }
   ir::ExprSet in_terms;
-  for (const ir::Expr& term : stage.terms) {
+  for (const ir::Expr& term : ir::all_terms(stage)) {
     for (const ir::Expr& load : ir::loads_in(term)) in_terms.insert(load);
   }
   ir::ExprSet in_long_loops;

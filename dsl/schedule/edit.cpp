@@ -171,6 +171,27 @@ std::vector<ir::Stage>& Edit::stages() {
   return state_.plan.stages;
 }
 
+Tensor Edit::insert_stage(ir::Stage stage, size_t position) {
+  stage.loops.clear();
+  for (ir::Axis& axis : stage.axes) {
+    stage.loops.push_back(new_loop(axis.var->var->name, axis.kind));
+    axis.loop = give(stage.loops.back()).id;
+  }
+  Tensor tensor = add_tensor(stage.results[0].buffer);
+  recheck(stage);
+  stages().insert(stages().begin() + static_cast<ptrdiff_t>(position), std::move(stage));
+  return tensor;
+}
+
+void Edit::dissolve(const ir::Stage& stage, const std::string& fate) {
+  for (const ir::PlannedLoop& loop : stage.loops) {
+    for_each_attachment(loop.id, [&](ir::Attachment&, const std::string& tile) {
+      throw Refusal(fmt::format("{} is attached at {}, a loop that would be gone", tile, loop.name), loop.id);
+    });
+    retire(loop.id, fmt::format("{} {}", stage.name, fate));
+  }
+}
+
 void Edit::remove_stage(size_t index) {
   std::vector<ir::Stage>& list = state_.plan.stages;
   removed_stage_.emplace(index, std::move(list[index]));
@@ -225,6 +246,10 @@ void Edit::for_each_attachment(ir::LoopId at,
     for (const auto member : {&ir::Stage::attachment, &ir::Stage::write_cache}) {
       const std::optional<ir::Attachment>& attachment = plan().stages[n].*member;
       if (attachment && attachment->at == at) visit(*(stage(n).*member), plan().stages[n].name);
+    }
+    for (size_t c = 0; c < plan().stages[n].companions.size(); ++c) {
+      const ir::Companion& companion = plan().stages[n].companions[c];
+      if (companion.attachment.at == at) visit(stage(n).companions[c].attachment, companion.name);
     }
   }
   for (size_t n = 0; n < plan().caches.size(); ++n) {

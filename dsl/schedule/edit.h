@@ -42,7 +42,11 @@ class Edit {
   ir::PlannedLoop& loop(const Loop& handle);
   /// For steps that add, move or remove stages.
   std::vector<ir::Stage>& stages();
-  /// Cheaper than that, as the last change of a step.
+  /// Gives the axes of a new stage their loops. The step returns those, and the stage's tensor.
+  Tensor insert_stage(ir::Stage stage, size_t position);
+  /// Retires the loops of a stage that will have none. Refuses if something hangs on them.
+  void dissolve(const ir::Stage& stage, const std::string& fate);
+  /// Cheaper than `stages`, as the last change of a step.
   void remove_stage(size_t index);
   std::vector<ir::Cache>& caches();
   /// Asks that the launch which runs this stage be checked.

@@ -81,17 +81,6 @@ bool gives_same_tensor(const Stage& stored, const Stage& fresh) {
          ir::substitute(fresh.results[0].value, renamed) == stored.results[0].value;
 }
 
-ir::Buffer insert_stage(Edit& edit, Stage stage, size_t position) {
-  for (ir::Axis& axis : stage.axes) {
-    stage.loops.push_back(edit.new_loop(axis.var->var->name, axis.kind));
-    axis.loop = edit.give(stage.loops.back()).id;
-  }
-  const Tensor tensor = edit.add_tensor(stage.results[0].buffer);
-  edit.recheck(stage);
-  edit.stages().insert(edit.stages().begin() + static_cast<ptrdiff_t>(position), std::move(stage));
-  return tensor.buffer();
-}
-
 }  // namespace
 
 Tensor Schedule::extract_reduction(const Tensor& tensor, int number) {
@@ -114,7 +103,7 @@ Tensor Schedule::extract_reduction(const Tensor& tensor, int number) {
     const auto same =
         std::ranges::find_if(earlier, [&](const Stage& other) { return gives_same_tensor(other, fresh); });
     const bool is_new = same == earlier.end();
-    result = is_new ? insert_stage(edit, fresh, index) : same->results[0].buffer;
+    result = is_new ? edit.insert_stage(fresh, index).buffer() : same->results[0].buffer;
     Stage& changed = edit.stage(is_new ? index + 1 : index);
     for (const ir::PlannedLoop& loop : changed.loops) {
       if (!reader.reducer && ir::is_reduction(loop)) edit.retire(loop.id, "its reduction was extracted");

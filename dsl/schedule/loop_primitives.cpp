@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "dsl/schedule/edit.h"
+#include "dsl/schedule/online_reduction.h"
 #include "ir/support/error.h"
 
 namespace lanewise {
@@ -303,7 +304,9 @@ void Schedule::tensorize(const Loop& loop, const TensorizeOptions& options) {
     PlannedLoop& planned = edit.loop(loop);
     require_serial(planned);
     planned.kind = LoopKind::tensorized;
-    edit.stage(dsl::find_loop(edit.state(), loop).stage).precision = options.precision;
+    ir::Stage& stage = edit.stage(dsl::find_loop(edit.state(), loop).stage);
+    stage.precision = options.precision;
+    if (stage.reducer) dsl::move_scales_out(stage);
     edit.step().word = name_of(options.precision);
   });
 }

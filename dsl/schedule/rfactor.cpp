@@ -72,17 +72,59 @@ Stage partial_stage(Edit& edit, const Stage& stage, ir::LoopId factored) {
     throw Refusal(fmt::format("the partial results would have shape {}, past the limit of {} elements",
                               ir::to_string(shape), ir::limits::extent));
   }
-  for (size_t n = 0; n < stage.terms.size(); ++n) {
-    ir::Expr value =
-        ir::substitute(ir::select(is_term, stage.terms[n], stage.reducer->identity[n]), positions);
-    if (still_reduces) {
-      partial.terms.push_back(value);
-      partial.totals.push_back(value = ir::variable("total", value->type));
-    }
-    partial.results.push_back(
-        {ir::make_buffer({.name = partial.name, .dtype = value->dtype(), .shape = shape}), indices, value});
+  const auto masked = [&](const ir::Reducer& reducer, ir::Exprs terms) {
+    for (size_t n = 0; n < terms.size(); ++n)
+      terms[n] = ir::substitute(ir::select(is_term, terms[n], reducer.identity[n]), positions);
+    return terms;
+  };
+  const auto add_results = [&](const std::string& name, const ir::Exprs& place, const ir::Exprs& values) {
+    ir::Exprs extents;
+    for (const ir::Expr& index : place) extents.push_back(index->var->extent);
+    for (const ir::Expr& value : values)
+      partial.results.push_back(
+          {ir::make_buffer({.name = name + "_partial", .dtype = value->dtype(), .shape = extents}), place,
+           value});
+  };
+  if (still_reduces) {
+    partial.terms = masked(*stage.reducer, stage.terms);
+    partial.totals = stage.totals;
+  } else if (!stage.companions.empty()) {
+    throw Refusal(
+        fmt::format("each part would have one term of {}; split the loop first", stage.companions[0].name));
+  }
+  add_results(stage.name, indices, still_reduces ? partial.totals : masked(*stage.reducer, stage.terms));
+  for (ir::Companion companion : stage.companions) {
+    companion.axes.insert(companion.axes.begin(), indices[0]);
+    companion.terms = masked(*companion.reducer, companion.terms);
+    if (std::ranges::count(partial.loops, companion.attachment.at, &ir::PlannedLoop::id) == 0)
+      companion.attachment.at = factored;
+    add_results(companion.name, companion.axes, companion.totals);
+    partial.companions.push_back(std::move(companion));
   }
   return partial;
+}
+
+/// Has the terms of `stage` read the results of `partial`. A part's sums were rescaled to its own maximum.
+void add_up_parts(Stage& stage, const Stage& partial, const ir::Expr& part, ir::LoopId across) {
+  ir::Substitution parts;  // for each total
+  auto result = partial.results.begin();
+  const auto read = [&](const ir::Exprs& totals) {
+    for (const ir::Expr& total : totals) {
+      parts[total] = ir::load(result->buffer, ir::substitute(result->indices, {{partial.axes[0].var, part}}));
+      ++result;
+    }
+  };
+  read(stage.totals);
+  for (const ir::Companion& companion : stage.companions) read(companion.totals);
+  for (const ir::Companion& maximum : stage.companions) {
+    for (const auto& [total, factor] : maximum.rescalings)
+      parts[total] = parts[total] * ir::substitute(factor, {{maximum.previous, parts[maximum.totals[0]]}});
+  }
+  stage.terms = ir::substitute(stage.totals, parts);
+  for (ir::Companion& companion : stage.companions) {
+    companion.terms = ir::substitute(companion.totals, parts);
+    companion.attachment.at = across;
+  }
 }
 
 }  // namespace
@@ -101,18 +143,16 @@ Tensor Schedule::rfactor(const Loop& loop) {
 
     const ir::Axis& factor = partial.axes[0];
     const ir::PlannedLoop across = edit.new_loop(loop.name + "_parts", AxisKind::reduction);
-    ir::Exprs place = ir::spatial_variables(stage);
-    place.insert(place.begin(), ir::loop_variable(across.name, factor.extent));
+    const ir::Expr part = ir::loop_variable(across.name, factor.extent);
     stage.rewrites = ir::rewrites_of(stage, AxisKind::reduction, false);
     stage.axes.resize(ir::rank_of(stage));
-    stage.axes.push_back({place[0], factor.extent, AxisKind::reduction, across.id});
+    stage.axes.push_back({part, factor.extent, AxisKind::reduction, across.id});
     std::erase_if(stage.loops, is_reduction);
     stage.touched = !stage.rewrites.empty() || stage.write_cache ||
                     ir::PlanIndex(edit.plan()).has_attachments(stage) ||
                     std::ranges::any_of(stage.loops, is_marked);
     stage.loops.push_back(across);
-    for (size_t n = 0; n < stage.terms.size(); ++n)
-      stage.terms[n] = ir::load(partial.results[n].buffer, place);
+    add_up_parts(stage, partial, part, across.id);
 
     result = edit.add_tensor(partial.results[0].buffer);
     const Tensor whole(stage.results[0].buffer);

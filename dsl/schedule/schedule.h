@@ -139,6 +139,13 @@ class Schedule {
   /// Computes an elementwise consumer under `at`, a loop of its producer, from the results made there.
   void reverse_compute_at(const Tensor& tensor, const Loop& at);
   void reverse_compute_inline(const Tensor& tensor);
+  /// Runs the stage of `tensor` in the loops of another, which it shares down to `at`. If that one's terms
+  /// read it, they are rewritten to need only its total so far.
+  void compute_with(const Tensor& tensor, const Loop& at);
+  /// Starts the product of an attached stage while its readers finish the trip before.
+  void overlap(const Tensor& tensor);
+  /// Returns a second stage with the formula of `tensor`, which `reader` reads instead.
+  Tensor clone_in(const Tensor& tensor, const Tensor& reader);
   /// Returns the partial results, with a new first dimension, in whose stage `loop` is parallel.
   Tensor rfactor(const Loop& loop);
   /// Returns a new stage for one of the reductions that run serially in `tensor`'s, counted from 0.

@@ -1,12 +1,12 @@
-// compute_at, compute_inline, reverse_compute_at and reverse_compute_inline.
+// compute_at, overlap, clone_in, compute_inline, reverse_compute_at and reverse_compute_inline.
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "dsl/language/prints.h"
 #include "dsl/language/size_checks.h"
 #include "dsl/schedule/edit.h"
-#include "ir/bounds.h"
+#include "dsl/schedule/staging.h"
+#include "ir/plan/cooperation.h"
 #include "ir/visit.h"
 
 namespace lanewise {
@@ -34,12 +34,7 @@ void dissolve(Edit& edit, const Stage& stage, const std::string& fate) {
                               : stage.results.size() > 1 ? "computed with other tensors"
                                                          : "a reduction"));
   }
-  for (const ir::PlannedLoop& loop : stage.loops) {
-    edit.for_each_attachment(loop.id, [&](ir::Attachment&, const std::string& tile) {
-      throw Refusal(fmt::format("{} is attached at {}, a loop that would be gone", tile, loop.name), loop.id);
-    });
-    edit.retire(loop.id, fmt::format("{} {}", stage.name, fate));
-  }
+  edit.dissolve(stage, fate);
 }
 
 /// Where the consumer's axes are the producer's: if every read of the producer pairs them off in the same
@@ -94,12 +89,13 @@ void merge_into_producer(Edit& edit, size_t consumer_index, size_t producer_inde
   const ir::Result& own = consumer.results[0];
   const ir::Expr value = ir::substitute(ir::substitute(own.value, *axes), values);
   producer.results.push_back({own.buffer, ir::substitute(own.indices, *axes), dsl::checked(value).node()});
+  const bool has_every_axis = own.indices.size() >= ir::rank_of(producer);
   std::erase_if(producer.results, [&](const ir::Result& result) {
     const auto reads_it = [&](const Stage& other) {
       return &other != &stages[consumer_index] && ir::reads(other, result.buffer);
     };
-    if (result.buffer == own.buffer || std::ranges::any_of(stages, reads_it) ||
-        ir::is_argument(edit.plan(), result.buffer)) {
+    if (result.buffer == own.buffer || (!has_every_axis && &result == producer.results.data()) ||
+        std::ranges::any_of(stages, reads_it) || ir::is_argument(edit.plan(), result.buffer)) {
       return false;
     }
     const Tensor gone(result.buffer);
@@ -146,6 +142,49 @@ void Schedule::compute_at(const Tensor& tensor, const Loop& at, const ComputeAtO
   });
 }
 
+void Schedule::overlap(const Tensor& tensor) {
+  Edit::apply(state_, "overlap", {tensor}, {}, [&](Edit& edit) {
+    Stage& stage = edit.schedule(dsl::find_stage(edit.state(), tensor));
+    if (!stage.attachment || !ir::is_tensorized(stage)) {
+      throw Refusal(fmt::format(
+          "only a product that matrix instructions compute in another stage's loop can run beside it; "
+          "use {} on {} first",
+          stage.attachment ? "tensorize" : "compute_at", stage.name));
+    }
+    stage.overlaps = true;
+  });
+}
+
+Tensor Schedule::clone_in(const Tensor& tensor, const Tensor& reader) {
+  Tensor clone = tensor;
+  Edit::apply(state_, "clone_in", {tensor, reader}, {}, [&](Edit& edit) {
+    const size_t index = dsl::find_stage(edit.state(), tensor),
+                 reader_index = dsl::find_stage(edit.state(), reader);
+    Stage stage = edit.plan().stages[index];
+    const ir::Buffer original = stage.results[0].buffer;
+    if (stage.touched || stage.attachment || stage.results.size() > 1 || !stage.companions.empty() ||
+        ir::ordered_axis(stage))
+      throw Refusal(fmt::format("{} must be a stage of its own that no step has changed, and no recurrence",
+                                tensor.name()));
+    if (!ir::reads(edit.plan().stages[reader_index], original))
+      throw Refusal(fmt::format("{} does not read {}", reader.name(), tensor.name()));
+    dsl::check_is_silent(stage);
+    stage.name = fmt::format("{}_in_{}", stage.name, reader.name());
+    const ir::Buffer copy = stage.results[0].buffer =
+        ir::make_buffer({.name = stage.name, .dtype = original->dtype, .shape = original->shape});
+    ir::Rewriter read_copy([&](const ir::Expr& e) {
+      return e->buffer == original
+                 ? ir::load(copy, {e->indices().begin(), e->indices().end()}, e->predicate())
+                 : e;
+    });
+    Stage& changed = edit.stages()[reader_index];
+    changed = ir::map_expressions(changed, [&](const ir::Expr& e) { return read_copy(e); });
+    edit.recheck(changed);
+    clone = edit.insert_stage(std::move(stage), index + 1);
+  });
+  return clone;
+}
+
 void Schedule::compute_inline(const Tensor& tensor) {
   Edit::apply(state_, "compute_inline", {tensor}, {}, [&](Edit& edit) {
     const size_t index = dsl::find_stage(edit.state(), tensor);
@@ -155,22 +194,9 @@ void Schedule::compute_inline(const Tensor& tensor) {
     dissolve(edit, stage, "was inlined");
     if (std::ranges::count(edit.plan().caches, buffer, &ir::Cache::source) > 0)
       throw Refusal(fmt::format("{} is cached, and the cache already evaluates it", stage.name));
-    const bool prints = dsl::has_prints(stage.results[0].value);
-    ir::Rewriter expand([&](const ir::Expr& e) {
-      if (e->buffer != buffer) return e;
-      // A read that a select passes over may lie outside the tensor, where it has no element to print.
-      const ir::Expr element = ir::element_of(stage, e->indices());
-      return prints ? dsl::guard_prints(element, ir::in_bounds(buffer, e->indices())) : element;
-    });
     for (size_t reader = index + 1; reader < edit.plan().stages.size(); ++reader) {
-      if (!ir::reads(edit.plan().stages[reader], buffer)) continue;
-      edit.stage(reader) = ir::map_expressions(edit.plan().stages[reader], [&](const ir::Expr& e) {
-        ir::Expr expanded = dsl::checked(expand(e)).node();
-        const int64_t nodes = dsl::count_operations(expanded);
-        if (nodes <= ir::limits::expression_nodes) return expanded;
-        throw Refusal(fmt::format("{} would grow to {} operations, past the limit of {}; use compute_at",
-                                  edit.plan().stages[reader].name, nodes, ir::limits::expression_nodes));
-      });
+      if (ir::reads(edit.plan().stages[reader], buffer))
+        edit.stage(reader) = dsl::with_inlined(edit.plan().stages[reader], stage);
     }
     edit.remove_stage(index);
     edit.retire(Tensor(buffer), "it was inlined");

@@ -1,14 +1,18 @@
 #include "dsl/schedule/staging.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <functional>
 #include <utility>
 
 #include "dsl/language/prints.h"
+#include "dsl/language/size_checks.h"
 #include "ir/bounds.h"
 #include "ir/fused_product.h"
 #include "ir/plan/queries.h"
+#include "ir/support/limits.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
@@ -245,6 +249,31 @@ Stage without_own_serial_reduction(Stage stage) {
   stage.terms.clear();
   stage.totals.clear();
   return stage;
+}
+
+Stage with_inlined(const Stage& reader, const Stage& formula) {
+  const Buffer& buffer = formula.results[0].buffer;
+  const bool prints = has_prints(formula.results[0].value);
+  Rewriter expand([&](const Expr& e) {
+    if (e->buffer != buffer) return e;
+    // A read that a select passes over may lie outside the tensor, where it has no element to print.
+    const Expr element = element_of(formula, e->indices());
+    return prints ? guard_prints(element, in_bounds(buffer, e->indices())) : element;
+  });
+  return map_expressions(reader, [&](const Expr& e) {
+    Expr expanded = checked(expand(e)).node();
+    const int64_t nodes = count_operations(expanded);
+    if (nodes <= limits::expression_nodes) return expanded;
+    throw Refusal(fmt::format("{} would grow to {} operations, past the limit of {}; use compute_at",
+                              reader.name, nodes, limits::expression_nodes));
+  });
+}
+
+void check_is_silent(const Stage& stage) {
+  map_expressions(stage, [&](const Expr& e) {
+    if (has_prints(e)) throw Refusal(fmt::format("{} would print more often than it should", stage.name));
+    return e;
+  });
 }
 
 std::vector<Stage> stages_of(const Buffer& compute) {

@@ -19,6 +19,12 @@ ir::Exprs serial_reductions(const ir::Stage& stage);
 /// is.
 ir::Stage without_own_serial_reduction(ir::Stage stage);
 
+/// `reader`, with the formula of an elementwise stage where it reads that. Throws ir::Refusal if it grows too
+/// large.
+ir::Stage with_inlined(const ir::Stage& reader, const ir::Stage& formula);
+/// Throws ir::Refusal if a stage that is to be computed more than once prints.
+void check_is_silent(const ir::Stage& stage);
+
 /// Whether an extent comes from data, with no bound or with one that no loop could afford to run to.
 bool is_unbounded(const ir::Expr& extent);
 bool is_unbounded_reduction(const ir::Expr& e);

@@ -216,7 +216,10 @@ class Flattener {
 
   void add(const Shuffle& shuffle) {
     const Slot value = scalar(shuffle.value), operand = scalar(shuffle.operand), result = temporary(*scope_);
-    emit({.opcode = Opcode::shuffle, .result = result, .a = value, .b = operand});
+    emit({.opcode = shuffle.mode == ShuffleMode::any_in_warpgroup ? Opcode::vote : Opcode::shuffle,
+          .result = result,
+          .a = value,
+          .b = operand});
     define(shuffle.var, {result});
   }
 

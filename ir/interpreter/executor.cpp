@@ -109,6 +109,7 @@ class Executor {
           if (!tma_.run(in, frame, thread.id)) return;
           break;
         case Opcode::barrier:
+        case Opcode::vote:
         case Opcode::finish:
           thread.is_parked = true;
           return;

@@ -74,6 +74,7 @@ class Runner {
               first, std::min<size_t>(dispatch_.wave_size, threads_.size() - first)));
         }
         if (finding_) throw SimulationError(*finding_);
+        count_votes();
       }
     } while (pass_barrier());
   }
@@ -111,6 +112,26 @@ class Runner {
         ++turns_;  // for the others, which may overwrite what the instructions have yet to read
         return;
       }
+    }
+  }
+
+  /// Lets each warpgroup go on whose threads have all voted.
+  void count_votes() {
+    const size_t size = static_cast<size_t>(waves_per_warpgroup) * dispatch_.wave_size;
+    for (size_t first = 0; first + size <= threads_.size(); first += size) {
+      const std::span<Thread> group = std::span(threads_).subspan(first, size);
+      if (!std::ranges::all_of(group, &Thread::is_parked) || !meet(group, Opcode::vote)) continue;
+      const Instruction& in = stop_of(group[0]);
+      Value outcome = {0};
+      for (const Thread& thread : group) {
+        const Value& own = thread.frame[in.a];
+        if (!outcome.poisoned() && (own.poisoned() || own.bits != 0)) outcome = own;
+      }
+      for (Thread& thread : group) {
+        thread.frame[in.result] = outcome;
+        thread.is_parked = false;
+      }
+      ++turns_;
     }
   }
 
@@ -164,6 +185,7 @@ class Runner {
       throw SimulationError(describe(*waiting, fmt::format("divergent {}: {} {}",
                                                            opcode == Opcode::barrier   ? "barrier"
                                                            : opcode == Opcode::shuffle ? "shuffle"
+                                                           : opcode == Opcode::vote    ? "vote"
                                                                                        : "matrix instruction",
                                                            dispatch_.grid.describe(other.id),
                                                            stop == Opcode::finish ? "ends without reaching it"

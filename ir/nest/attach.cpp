@@ -55,7 +55,7 @@ Stage spread_over_block(const NestBuilder& builder, Stage stage) {
 Stmt fill_stage(NestBuilder& builder, const Stage& stage, const Tiles& tiles, const Region& region) {
   const Buffer& tile = tiles.buffers()[0];
   const bool as_defined =
-      stage.rewrites.empty() && !builder.plan.has_attachments(stage) &&
+      stage.rewrites.empty() && stage.companions.empty() && !builder.plan.has_attachments(stage) &&
       std::ranges::all_of(stage.loops, [](const PlannedLoop& loop) { return loop.kind == LoopKind::serial; });
   if (tile->space == local || !as_defined || builder.scope_of(stage) != Scope::thread)
     return build_stage(builder, stage, {region, tiles.buffers()});
@@ -134,10 +134,12 @@ bool attach(NestBuilder& builder, const PlanIndex::Attached& attached, const Loo
   for (Piece* piece : reading) piece->code = tiles.serve(piece->code);
 
   const Region region = tiles.footprint().fresh();
-  code.push_back(make(
-      Produce{tiles.buffers(), cache != nullptr
-                                   ? fill_cache(builder, **cache, tiles, region)
-                                   : fill_stage(builder, *std::get<const Stage*>(attached), tiles, region)}));
+  if (cache != nullptr) {
+    code.push_back(make(Produce{tiles.buffers(), fill_cache(builder, **cache, tiles, region)}));
+  } else {
+    const Stage& stage = *std::get<const Stage*>(attached);
+    code.push_back(make(Produce{tiles.buffers(), fill_stage(builder, stage, tiles, region), stage.overlaps}));
+  }
   builder.nest.tiles.push_back(
       {tiles.buffers()[0], request.origins[0], product(region.extents()), cache == nullptr});
   pieces.push_back({block(code), lead});

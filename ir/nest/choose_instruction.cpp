@@ -9,13 +9,18 @@
 #include "ir/nest/matrix_tiles.h"
 #include "ir/plan/queries.h"
 #include "ir/printer.h"
+#include "ir/visit.h"
 
 namespace lanewise::ir {
 namespace {
 
 int64_t extent_of(const Expr& var) { return var->range.high + 1; }
 
-Mma turn(const Mma& mma) { return {mma.n, mma.m, mma.k, mma.accumulator, mma.b, mma.a, mma.scope}; }
+Mma turn(Mma mma) {
+  std::swap(mma.m, mma.n);
+  std::swap(mma.a, mma.b);
+  return mma;
+}
 
 /// Why an instruction that is `length` long along `side` cannot take `operand` from where it wants it, if it
 /// cannot. Registers can be filled with anything.
@@ -93,21 +98,31 @@ bool has_instruction(const Machine& machine, DType operand, Scope scope) {
 
 bool fits_warpgroups(const Mma& mma, const Machine& machine, DType operand) {
   Mma narrow = mma;
-  for (Expr* read : {narrow.a.data(), narrow.b.data()}) {
-    if ((*read)->op != Op::Load) return false;
-    BufferNode tile = *(*read)->buffer;
+  bool needs_registers = false;
+  for (Expr* value : {narrow.a.data(), narrow.b.data()}) {
+    // The mask of a ragged reduction is applied to the tile itself.
+    const bool is_cleared = (*value)->op == Op::Select && !uses_any((*value)->args[0], Exprs{mma.m, mma.n});
+    const Expr read = is_cleared ? (*value)->args[1] : *value;
+    const auto is_in_registers = [](const Expr& e) { return is_distributed(e->buffer); };
+    if (read->op != Op::Load || is_in_registers(read)) {
+      if (!has_node(read, is_in_registers) && is_true(mma.mask)) return false;
+      needs_registers = true;
+      continue;
+    }
+    BufferNode tile = *read->buffer;
     tile.dtype = operand;
-    *read = load(make_buffer(std::move(tile)), {(*read)->indices().begin(), (*read)->indices().end()},
-                 (*read)->predicate());
+    *value = load(make_buffer(std::move(tile)), {read->indices().begin(), read->indices().end()},
+                  read->predicate());
   }
   return std::ranges::any_of(machine.matrix_instructions, [&](const MatrixInstruction& instruction) {
     return instruction.a.type == operand && instruction.issuer == Scope::warpgroup &&
-           !instruction.a.is_in_registers() &&
+           instruction.a.is_in_registers() == needs_registers &&
            (obstacle(narrow, instruction).empty() || obstacle(turn(narrow), instruction).empty());
   });
 }
 
-InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, bool feeds_registers) {
+InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, bool feeds_registers,
+                                     const InstructionChoice* like) {
   const DType type = mma.a[0]->dtype();
   const Scope scope = has_instruction(machine, type, mma.scope) ? mma.scope : Scope::wave;
   const Mma turned = turn(mma);
@@ -120,6 +135,9 @@ InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, boo
         if (first_mismatch.empty()) first_mismatch = reason;
         continue;
       }
+      if (like != nullptr && (like->is_turned != (oriented == &turned) ||
+                              like->instruction->m != instruction.m || like->instruction->n != instruction.n))
+        continue;
       const int waves = scope == mma.scope ? 1 : waves_per_warpgroup;
       const auto count = [](const Expr& side, int64_t unit) { return ceil_div(extent_of(side), unit); };
       const InstructionChoice choice = {std::make_shared<MatrixInstruction>(instruction),

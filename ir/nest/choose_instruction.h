@@ -15,11 +15,13 @@ struct InstructionChoice {
 };
 
 /// The instruction that wastes least. Throws Refusal with the first mismatch if none fits. If the sums go on
-/// to a register tile, it keeps each row in few lanes, as reductions and the next product want.
-InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, bool feeds_registers);
+/// to a register tile, it keeps each row in few lanes, as reductions and the next product want. `like` is
+/// the choice of another Mma with the same accumulator.
+InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, bool feeds_registers,
+                                     const InstructionChoice* like = nullptr);
 
 /// Whether wgmma can do `mma` straight from shared memory, once the elements of its tiles are of type
-/// `operand`.
+/// `operand`. An operand that is masked, or made from a register tile, may come from registers.
 bool fits_warpgroups(const Mma& mma, const Machine& machine, DType operand);
 
 /// Whether the machine multiplies `operand` by instructions of that scope.

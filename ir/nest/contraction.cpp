@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "ir/nest/serial.h"
 #include "ir/printer.h"
@@ -82,14 +83,25 @@ Contraction::Contraction(const Stage& stage, std::span<const LoopInstance> loops
     refuse("its terms hold a reduction or a print; give that a stage of its own");
   add_products(term);
   sort_loops(place);
-  if (uses_any(substitute(counts, joined_), coordinates())) {
-    refuse(fmt::format("a term counts only where {}, which differs between the rows or the columns",
+  mask_operands(counts, mask_of, term->dtype());
+}
+
+/// Each that is not zero there by itself, since zero times infinity is not zero. What differs between the
+/// rows can only be done to the first, and is left to lowering for the second; and the other way round.
+void Contraction::mask_operands(const Expr& counts, const MaskOf& mask_of, DType type) {
+  for (const Expr& condition : conjuncts(substitute(counts, joined_))) {
+    if (uses_any(condition, coordinates())) mma_.mask = mma_.mask && condition;
+  }
+  if (uses(mma_.mask, mma_.m) && uses(mma_.mask, mma_.n)) {
+    refuse(fmt::format("a term counts only where {}, which differs between both the rows and the columns",
                        to_string(counts)));
   }
-  // Each that is not zero there by itself, since zero times infinity is not zero.
-  for (Exprs* operands : {&mma_.a, &mma_.b}) {
+  for (const auto& [operands, other_side] : {std::pair(&mma_.a, mma_.n), {&mma_.b, mma_.m}}) {
     for (Expr& operand : *operands) {
-      const Expr mask = is_true(counts) ? counts : mask_of(cast(term->dtype(), operand));
+      Expr mask = boolean(true);
+      for (const Expr& condition : is_true(counts) ? Exprs{} : conjuncts(mask_of(cast(type, operand)))) {
+        if (!uses(substitute(condition, joined_), other_side)) mask = mask && condition;
+      }
       operand = substitute(select(mask, operand, zero(operand->type)), joined_);
     }
   }
@@ -102,10 +114,6 @@ void Contraction::refuse(const std::string& reason) const {
 }
 
 void Contraction::add_products(const Expr& term) {
-  if (stage_.is_split && term->op == Op::Add) {
-    add_products(term->args[0]);
-    return add_products(term->args[1]);
-  }
   if (term->op != Op::Mul || (term->dtype() != f32 && term->dtype() != i32)) {
     refuse(fmt::format("its term {} is not a product in f32 or i32{}", to_string(term),
                        is_integer(term->dtype()) ? "; cast both factors to i32" : ""));
@@ -123,12 +131,32 @@ void Contraction::add_products(const Expr& term) {
                               stage_.name),
                   loops_[0].planned.id);
   }
-  const Expr as_written = unmasked(stage_, stage_.terms[0]).value;
-  for (const Expr& factor : as_written->args) {
-    if (stage_.precision == Precision::split && factor->op != Op::Load)
-      refuse(fmt::format("only whole tensors are split, and {} is not one; give it a stage of its own",
-                         to_string(factor)));
-  }
+  if (!stage_.pieces) return;
+  const Exprs a = pieces_of(term->args[0]), b = pieces_of(term->args[1]);
+  // Smallest first. The three that are left out come to less than 2^-23 of the product.
+  mma_.a = {a[2], a[0], a[1], a[1], a[0], a[0]};
+  mma_.b = {b[0], b[2], b[1], b[0], b[1], b[0]};
+}
+
+Exprs Contraction::pieces_of(const Expr& factor) const {
+  const auto stored = stage_.pieces->find(factor->buffer);
+  if (stored == stage_.pieces->end()) return split_in_three(factor);
+  Exprs pieces;
+  for (const Buffer& piece : stored->second)
+    pieces.push_back(load(piece, {factor->indices().begin(), factor->indices().end()}));
+  return pieces;
+}
+
+Expr is_finite(const Expr& x) {
+  return lt(unary(Op::Abs, x), constant(f32, std::numeric_limits<double>::infinity()));
+}
+
+Exprs split_in_three(const Expr& x) {
+  constexpr double largest_bf16 = 0x1.fep127;
+  const Expr limit = select(is_finite(x), constant(f32, largest_bf16), constant(f32, 1.0));
+  const Expr high = cast(bf16, binary(Op::FMax, binary(Op::FMin, x, limit), unary(Op::Neg, limit)));
+  const Expr rest = x - cast(f32, high), middle = cast(bf16, select(is_finite(x), rest, zero(x->type)));
+  return {high, middle, cast(bf16, rest - cast(f32, middle))};
 }
 
 Expr before_widening(const Expr& factor) {
@@ -182,7 +210,9 @@ Expr Contraction::join(const Exprs& vars, const char* name) {
                          longest_side));
   }
   const Expr whole = loop_variable(names.empty() ? name : fmt::to_string(fmt::join(names, "_")), extent);
-  Expr rest = whole;
+  Expr rest = whole, number = 0;
+  for (const Expr& var : vars) number = number * var->var->extent + var;
+  parted_[whole] = number;
   for (auto var = vars.rbegin(); var != vars.rend(); ++var) {
     joined_[*var] = rest % (*var)->var->extent;
     rest = rest / (*var)->var->extent;
@@ -190,9 +220,12 @@ Expr Contraction::join(const Exprs& vars, const char* name) {
   return whole;
 }
 
-Stmt Contraction::multiply(const Expr& accumulator) const {
+Expr Contraction::in_loops(const Expr& e) const { return substitute(e, parted_); }
+
+Stmt Contraction::multiply(const Expr& accumulator, bool is_whole) const {
   Mma mma = mma_;
   mma.accumulator = accumulator;
+  mma.starts_from_zero = is_whole && is_true(mma.mask);
   return make(std::move(mma));
 }
 

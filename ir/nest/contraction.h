@@ -13,6 +13,11 @@ size_t claim_waves(NestBuilder& builder, const Stage& stage, std::span<const Loo
 /// implies.
 Expr before_widening(const Expr& factor);
 
+/// Three bf16, largest first, that add up to the f32 `x`. An infinity or a NaN goes in the last, which meets
+/// only the other factor's first: so it is multiplied once, by a number with that factor's sign.
+Exprs split_in_three(const Expr& x);
+Expr is_finite(const Expr& x);
+
 class Contraction {
  public:
   /// Where a value must be masked: outside that, no term counts, and the value may not be zero.
@@ -24,13 +29,18 @@ class Contraction {
 
   /// The row and the column. Columns run along the result's last dimension.
   [[nodiscard]] Exprs coordinates() const { return {mma_.m, mma_.n}; }
-  [[nodiscard]] Stmt multiply(const Expr& accumulator) const;
+  /// `e`, with those two in terms of the loops.
+  [[nodiscard]] Expr in_loops(const Expr& e) const;
+  /// `is_whole`: it is all that the accumulator takes in.
+  [[nodiscard]] Stmt multiply(const Expr& accumulator, bool is_whole) const;
   /// `stores`, for each row and column, done by the thread that holds that element of the accumulator.
   [[nodiscard]] Stmt spread(const Stmt& stores) const;
 
  private:
   [[noreturn]] void refuse(const std::string& reason) const;
   void add_products(const Expr& term);
+  void mask_operands(const Expr& counts, const MaskOf& mask_of, DType type);
+  [[nodiscard]] Exprs pieces_of(const Expr& factor) const;
   [[nodiscard]] Expr operand_of(const Expr& factor) const;
   void sort_loops(const Exprs& place);
   Expr join(const Exprs& vars, const char* name);
@@ -38,7 +48,7 @@ class Contraction {
   const Stage& stage_;
   std::span<const LoopInstance> loops_;
   Mma mma_;
-  Substitution joined_;
+  Substitution joined_, parted_;  // from the loops to m, n and k, and back
 };
 
 }  // namespace lanewise::ir

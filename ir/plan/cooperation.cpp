@@ -10,7 +10,7 @@ using Stages = std::vector<const Stage*>;
 /// What only gives a loop its extent does not count, since every thread needs all of that.
 bool feeds_through_registers(const Stage& producer, const Stage& reader) {
   if (&producer == &reader || !producer.attachment || producer.attachment->space != local) return false;
-  Exprs values = reader.terms;
+  Exprs values = all_terms(reader);
   for (const Result& result : reader.results) values.push_back(result.value);
   return std::ranges::any_of(producer.results,
                              [&](const Result& result) { return any_reads(values, result.buffer); });

@@ -6,11 +6,13 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <ranges>
 
 #include "ir/bounds.h"
 #include "ir/plan/queries.h"
 #include "ir/printer.h"
 #include "ir/support/limits.h"
+#include "ir/visit.h"
 
 namespace lanewise::ir {
 namespace {
@@ -83,7 +85,8 @@ class Iterator {
   /// A persistent loop visits the last two of the loops that it joins in bands.
   [[nodiscard]] int persistence_of(const Fuse& fuse) const {
     const auto whole = std::ranges::find(stage_.loops, fuse.whole, &PlannedLoop::id);
-    return whole == stage_.loops.end() || fuse.parts.size() < 2 ? 0 : whole->persistent;
+    const bool is_persistent = whole != stage_.loops.end() && whole->persistent > 0 && fuse.parts.size() > 1;
+    return is_persistent && rows_share_an_operand(fuse.parts[fuse.parts.size() - 2]) ? whole->persistent : 0;
   }
 
   /// Then the split's own guard catches the iterations past the loop's end.
@@ -91,6 +94,18 @@ class Iterator {
     return std::ranges::any_of(stage_.rewrites, [&](const auto& rewrite) {
       const auto* split = std::get_if<Split>(&rewrite);
       return split != nullptr && split->parts[0] == loop;
+    });
+  }
+
+  /// Bands pay only where the rows of tiles stream the same part of an operand, as those of a batch do not.
+  [[nodiscard]] bool rows_share_an_operand(LoopId rows) const {
+    const auto uses_axis = [&](const Expr& read, size_t axis) { return uses(read, stage_.axes[axis].var); };
+    const std::vector<size_t> axes = axes_of(stage_, rows);
+    return !stage_.reducer || std::ranges::any_of(loads_in(stage_), [&](const Expr& read) {
+      return read->indices().size() > 1 &&
+             std::ranges::none_of(axes, [&](size_t axis) { return uses_axis(read, axis); }) &&
+             std::ranges::any_of(std::views::iota(rank_of(stage_), stage_.axes.size()),
+                                 [&](size_t axis) { return uses_axis(read, axis); });
     });
   }
 

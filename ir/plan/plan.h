@@ -50,8 +50,8 @@ struct Fuse {
 /// buffer[indices] = value, for each point of the stage's parallel and ordered axes.
 struct Result {
   Buffer buffer;
-  Exprs indices;  // those axes, in some order
-  Expr value;     // may use the stage's `totals`
+  Exprs indices;  // those axes, in some order; a companion's result may lack some
+  Expr value;     // may use the `totals` of the stage and of its companions
 };
 
 /// A place in a loop's body, and the memory of a tile that is kept there.
@@ -59,6 +59,23 @@ struct Attachment {
   LoopId at = 0;
   std::optional<Space> space;  // if open: local inside all thread loops, and shared otherwise
   bool slide = false;
+};
+
+/// When a running maximum grows, `total` is multiplied by `factor`.
+struct Rescaling {
+  Expr total, factor;
+};
+
+/// A reduction that runs in the loops of another stage, along the same reduction axes.
+struct Companion {
+  std::string name;
+  Exprs axes;  // those of the stage's spatial variables that it has
+  ReducerRef reducer;
+  Exprs terms, totals;
+  Attachment attachment;  // it shares the loops down to there, and has its own copies of the rest
+  // A running maximum, or minimum. Other terms use its total so far, and the factors also the one before.
+  Expr previous;
+  std::vector<Rescaling> rescalings;
 };
 
 struct Stage {
@@ -71,6 +88,8 @@ struct Stage {
   ReducerRef reducer;
   Exprs terms;   // the tuple that each point of the reduction axes adds
   Exprs totals;  // variables for the reduced tuple
+  std::vector<Companion> companions;
+  Expr may_count = boolean(true);  // holds wherever a term counts, and only serves to bound loops
   std::vector<Result> results;
 
   std::vector<std::variant<Split, Fuse>> rewrites;
@@ -79,8 +98,10 @@ struct Stage {
   std::optional<Attachment>
       write_cache;  // results are kept in a tile, and are stored at the end of that body
   Precision precision = Precision::exact;  // of its tensorized loop
-  bool is_split = false;                   // lowering has written its f32 product as a sum of narrower ones
-  bool touched = false;                    // by a schedule step, so no recipe may change it
+  /// Once lowering has split its f32 factors into three bf16: the tensors whose pieces are stored.
+  std::optional<std::unordered_map<Buffer, std::vector<Buffer>>> pieces;
+  bool overlaps = false;  // as in Produce
+  bool touched = false;   // by a schedule step, so no recipe may change it
 };
 
 /// A copy of the part of `source` that is read under a loop.

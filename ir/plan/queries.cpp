@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <ranges>
 
 #include "ir/bounds.h"
 #include "ir/support/limits.h"
@@ -15,12 +16,17 @@ namespace lanewise::ir {
 Stage map_expressions(Stage stage, const std::function<Expr(const Expr&)>& change) {
   for (Axis& axis : stage.axes) axis.extent = change(axis.extent);
   for (Expr& term : stage.terms) term = change(term);
+  for (Companion& companion : stage.companions) {
+    for (Expr& axis : companion.axes) axis = change(axis);
+    for (Expr& term : companion.terms) term = change(term);
+    for (Rescaling& rescaling : companion.rescalings) rescaling.factor = change(rescaling.factor);
+  }
   for (Result& result : stage.results) result.value = change(result.value);
   return stage;
 }
 
 Exprs loads_in(const Stage& stage) {
-  Exprs evaluated = stage.terms;
+  Exprs evaluated = all_terms(stage);
   for (const Axis& axis : stage.axes) evaluated.push_back(axis.extent);
   for (const Result& result : stage.results) evaluated.push_back(result.value);
   return loads_in(make(Print{.values = std::move(evaluated)}));
@@ -51,10 +57,29 @@ bool reads(const Stage& reader, const Stage& producer) {
                              [&](const Expr& read) { return produces(producer, read->buffer); });
 }
 
-MaskedTerm unmasked(const Stage& stage, const Expr& term) {
-  const bool is_masked =
-      stage.terms.size() == 1 && term->op == Op::Select && term->args[2] == stage.reducer->identity[0];
-  return is_masked ? MaskedTerm{term->args[1], term->args[0]} : MaskedTerm{term, boolean(true)};
+Exprs all_terms(const Stage& stage) {
+  Exprs terms = stage.terms;
+  for (const Companion& companion : stage.companions)
+    terms.insert(terms.end(), companion.terms.begin(), companion.terms.end());
+  return terms;
+}
+
+MaskedTerms unmasked(const Reducer& reducer, Exprs terms) {
+  Expr mask = boolean(true);
+  while (terms[0]->op == Op::Select) {
+    const Expr condition = terms[0]->args[0];
+    const size_t kept = terms[0]->args[2] == reducer.identity[0] ? 1 : 2;
+    Exprs values;
+    for (size_t n = 0; n < terms.size(); ++n) {
+      const Exprs& args = terms[n]->args;
+      if (terms[n]->op != Op::Select || args[0] != condition || args[3 - kept] != reducer.identity[n])
+        return {terms, mask};
+      values.push_back(args[kept]);
+    }
+    mask = mask && (kept == 1 ? condition : !condition);
+    terms = std::move(values);
+  }
+  return {terms, mask};
 }
 
 size_t rank_of(const Stage& stage) {
@@ -105,6 +130,23 @@ std::vector<std::variant<Split, Fuse>> rewrites_of(const Stage& stage, AxisKind 
     found.push_back(rewrite);
   }
   return found;
+}
+
+std::vector<size_t> axes_of(const Stage& stage, LoopId loop) {
+  std::unordered_set<LoopId> sources = {loop};
+  for (const auto& rewrite : std::views::reverse(stage.rewrites)) {
+    if (const auto* fuse = std::get_if<Fuse>(&rewrite)) {
+      if (sources.contains(fuse->whole)) sources.insert(fuse->parts.begin(), fuse->parts.end());
+    } else if (const auto& split = std::get<Split>(rewrite);
+               std::ranges::any_of(split.parts, [&](LoopId part) { return sources.contains(part); })) {
+      sources.insert(split.whole);
+    }
+  }
+  std::vector<size_t> axes;
+  for (size_t n = 0; n < stage.axes.size(); ++n) {
+    if (sources.contains(stage.axes[n].loop)) axes.push_back(n);
+  }
+  return axes;
 }
 
 bool runs_on_host(const Stage& stage, LoopId loop) {

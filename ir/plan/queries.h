@@ -25,12 +25,16 @@ const Stage* producer_of(const Plan& plan, const Buffer& buffer);
 bool any_reads(std::span<const Expr> list, const Buffer& buffer);
 bool reads(const Stage& stage, const Buffer& buffer);
 bool reads(const Stage& reader, const Stage& producer);
-/// A term of a reduction that counts only where `mask` holds.
-struct MaskedTerm {
-  Expr value, mask;
+/// The terms of the stage and of its companions.
+Exprs all_terms(const Stage& stage);
+/// The tuple of a reduction, which counts only where `mask` holds.
+struct MaskedTerms {
+  Exprs values;
+  Expr mask;
 };
-/// Takes select(mask, value, identity) apart. Any other term of the stage has the mask `true`.
-MaskedTerm unmasked(const Stage& stage, const Expr& term);
+/// Takes select(mask, value, identity) apart, either way round and however often it is nested.
+MaskedTerms unmasked(const Reducer& reducer, Exprs terms);
+inline MaskedTerms unmasked(const Stage& stage) { return unmasked(*stage.reducer, stage.terms); }
 /// The number of axes that are not a reduction's.
 size_t rank_of(const Stage& stage);
 Exprs spatial_variables(const Stage& stage);
@@ -46,6 +50,8 @@ Exprs arranged(std::span<const Expr> list, const std::vector<int>& order);
 /// The splits and fusions of the axes that are of `kind`, or of those that are not.
 std::vector<std::variant<Split, Fuse>> rewrites_of(const Stage& stage, AxisKind kind, bool matching);
 
+/// The positions of the axes that a loop was made from.
+std::vector<size_t> axes_of(const Stage& stage, LoopId loop);
 /// Whether each trip of the loop is a launch of its own.
 bool runs_on_host(const Stage& stage, LoopId loop);
 /// For a loop that no schedule has a handle to. It is negative, and differs from the others of its plan.

@@ -41,7 +41,9 @@ int blocks_to_fit(const ir::Launch& launch, const Machine& machine) {
 class Hooks final : public codegen::LlvmTarget {
  public:
   Hooks(llvm::Module& module, const Machine& machine, int ptx_version)
-      : LlvmTarget(module, {.global_space = 1, .has_async_copy = machine.has_async_copy}),
+      : LlvmTarget(
+            module,
+            {.global_space = 1, .has_narrow_fma = machine.has_tma, .has_async_copy = machine.has_async_copy}),
         machine_(machine),
         ptx_version_(ptx_version) {}
 

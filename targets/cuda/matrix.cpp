@@ -5,8 +5,7 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
-#include <set>
-
+#include "ir/affine.h"
 #include "ir/plan/queries.h"
 #include "ir/visit.h"
 
@@ -29,28 +28,12 @@ char constraint_of(const llvm::Type* type) {
   return type->isFloatTy() ? 'f' : type->isIntegerTy(32) ? 'r' : 'l';
 }
 
-/// Whether anything but wgmma reads a tile that TMA loads.
-bool threads_read_tma_tiles(const ir::Launch& launch) {
-  std::set<ir::Buffer> loaded;
-  ir::for_each_stmt(launch.body, [&](const ir::Stmt& s) {
-    if (const auto* copy = ir::as<ir::TmaCopy>(s); copy != nullptr && !copy->is_store)
-      loaded.insert(copy->tile->buffer);
-  });
-  bool found = false;
-  ir::for_each_stmt(launch.body, [&](const ir::Stmt& s) {
-    if (ir::as<ir::MatrixMultiply>(s) != nullptr || ir::as<ir::TmaCopy>(s) != nullptr) return;
-    for (const ir::Buffer& tile : loaded) found |= ir::any_reads(ir::operands_of(s), tile);
-  });
-  return found;
-}
-
 class MatrixUnit final : public codegen::LlvmMatrixUnit {
  public:
   MatrixUnit(codegen::Builder& builder, const ir::Launch& launch)
       : builder_(builder),
         kernel_(*builder.GetInsertBlock()->getParent()),
-        is_asynchronous_(uses_warpgroups(launch)),
-        threads_read_tma_tiles_(threads_read_tma_tiles(launch)) {
+        is_asynchronous_(uses_warpgroups(launch)) {
     llvm::LLVMContext& context = kernel_.getContext();
     for (llvm::Argument& map :
          llvm::drop_begin(kernel_.args(), kernel_.arg_size() - ir::tensor_maps(launch).size())) {
@@ -77,16 +60,19 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
           totals, operands, /*touches_memory=*/false);
     }
     Values operands = instruction.a.is_in_registers() ? a : Values{descriptor(statement.a[0], a[0])};
-    const std::string first = operand_list(2 * count, operands.size());
+    const size_t inputs = statement.starts_from_zero ? count : 2 * count;
+    const std::string first = operand_list(inputs, operands.size());
     operands.push_back(descriptor(statement.b[0], b[0]));
     // The scales of the sums and, for floats, of the operands. Then which are transposed.
-    std::string options = is_float(instruction.a.type) ? "1, 1, 1" : "1";
+    std::string options =
+        fmt::format("{:d}{}", !statement.starts_from_zero, is_float(instruction.a.type) ? ", 1, 1" : "");
     if (instruction.a.may_transpose) options += fmt::format(", {:d}", statement.a_transposed);
     if (instruction.b.may_transpose) options += fmt::format(", {:d}", statement.b_transposed);
-    return update(fmt::format("{} {{{}}}, {}, ${}, {};", instruction.name, operand_list(0, count),
-                              instruction.a.is_in_registers() ? "{" + first + "}" : first,
-                              2 * count + operands.size() - 1, options),
-                  totals, operands);
+    const std::string text = fmt::format("{} {{{}}}, {}, ${}, {};", instruction.name, operand_list(0, count),
+                                         instruction.a.is_in_registers() ? "{" + first + "}" : first,
+                                         inputs + operands.size() - 1, options);
+    return statement.starts_from_zero ? call(text, codegen::types_of(totals), operands)
+                                      : update(text, totals, operands);
   }
 
   Values sync(const ir::WgmmaSync& statement, const Values& registers) override {
@@ -111,8 +97,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
       value = builder_.CreateMul(value, builder_.getInt32(cluster_blocks));
     const Values operands = {address(place), value};
     // An mbarrier alone does not keep TMA's next write to a slot behind a thread's own reads of it.
-    const bool frees_slot = statement.action == arrive && statement.value == ir::Expr(0);
-    if (frees_slot && threads_read_tma_tiles_) run("fence.proxy.async.shared::cta;");
+    if (statement.follows_reads) run("fence.proxy.async.shared::cta;");
     if (statement.action == init) {
       // The thread that sets the mbarriers up also warms TMA's descriptor cache, while the block starts.
       for (; prefetched_ < maps_.size(); ++prefetched_) run("prefetch.tensormap [$0];", {maps_[prefetched_]});
@@ -157,6 +142,17 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
         operands);
   }
 
+  /// Barriers 0 and 1 are the block's, and each warpgroup has one of the next. The wave's own vote
+  /// shows ptxas that all lanes agree, or it would give up its uniform registers.
+  Value* vote(Value* condition) override {
+    Value* number = builder_.CreateAdd(
+        builder_.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_z, {}), builder_.getInt32(2));
+    return builder_.CreateIsNotNull(
+        call("{ .reg .pred own, any; setp.ne.u32 own, $1, 0; bar.red.or.pred any, $2, 128, own; "
+             "vote.sync.any.pred any, any, -1; selp.u32 $0, 1, 0, any; }",
+             {builder_.getInt32Ty()}, {builder_.CreateZExt(condition, builder_.getInt32Ty()), number})[0]);
+  }
+
   void wait_for_stores() override { run("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"); }
 
   void limit_registers(const ir::SetMaxRegisters& statement) override {
@@ -191,10 +187,13 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
   Value* descriptor(const ir::Expr& start, Value* pointer) {
     const ir::TmaSwizzle layout = ir::tma_swizzle_of(start->buffer);
     const uint64_t swizzle = layout.row_bytes == 128 ? 1 : layout.row_bytes == 64 ? 2 : 3;
-    Value* low = builder_.CreateLShr(builder_.CreateAnd(address(pointer), 0x3ffff), 4);
-    return builder_.CreateOr(
-        builder_.CreateZExt(low, builder_.getInt64Ty()),
-        uint64_t(layout.bytes / 16) << 16 | uint64_t(8 * layout.row_bytes / 16) << 32 | swizzle << 62);
+    // The instructions of one product then share all but an addition.
+    const int64_t step = ir::constant_term(start->args[0]) * start->type.bytes() / 16;
+    Value* base = builder_.CreateSub(address(pointer), builder_.getInt32(step * 16));
+    Value* low = builder_.CreateAdd(builder_.CreateLShr(builder_.CreateAnd(base, 0x3ffff), 4),
+                                    builder_.getInt32(step + (layout.bytes / 16 << 16)));
+    return builder_.CreateOr(builder_.CreateZExt(low, builder_.getInt64Ty()),
+                             uint64_t(8 * layout.row_bytes / 16) << 32 | swizzle << 62);
   }
 
   /// The first `tied` inputs are in the registers of the results.
@@ -234,7 +233,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
 
   codegen::Builder& builder_;
   llvm::Function& kernel_;
-  bool is_asynchronous_, threads_read_tma_tiles_;
+  bool is_asynchronous_;
   Values maps_;
   size_t prefetched_ = 0;
 };

@@ -41,6 +41,12 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
     call(offsetof(Units, mbarrier), {builder_.getInt32(static_cast<int>(statement.action)), place, value});
   }
 
+  Value* vote(Value* condition) override {
+    Value* place = spill(0, {builder_.CreateZExt(condition, builder_.getInt32Ty())});
+    call(offsetof(Units, vote), {place});
+    return builder_.CreateIsNotNull(builder_.CreateLoad(builder_.getInt32Ty(), place));
+  }
+
   bool barrier(const ir::Barrier& statement) override {
     if (statement.threads > 0) call(offsetof(Units, barrier), {builder_.getInt32(statement.threads)});
     return statement.threads > 0;

@@ -48,7 +48,7 @@ struct User {
   const TileLoop* loop = nullptr;
   Accesses reads, writes;
   std::optional<Distribution> points;
-  bool only_tends_totals = false;  // it starts them, or combines them across threads
+  bool only_tends_totals = false;  // it starts them, rescales them, or combines them across threads
 };
 
 class Inference {
@@ -56,22 +56,22 @@ class Inference {
   Inference(const Stmt& body, const Machine& machine) : machine_(machine) {
     for_each_stmt(body, [&](const Stmt& s) {
       if (as<Store>(s) == nullptr || !is_distributed(written_by(s))) return;
-      for (const Expr& read : loads_in(s)) feeding_registers_.insert(read->buffer);
+      for (const Expr& read : loads_in(s)) {
+        if (read->buffer != written_by(s)) feeding_registers_.insert(read->buffer);
+      }
     });
     for_each_stmt(body, [&](const Stmt& s) { collect(s); });
-    for (User& user : users_) {
-      if (user.points || user.only_tends_totals) continue;
-      if (const auto points = following_a_tile(user)) settle(user, *points);
-    }
-    for (User& user : std::views::reverse(users_)) {
-      if (!user.points && !user.only_tends_totals) settle(user, following_a_reader(user));
+    for (User& user : users_) user.only_tends_totals = only_tends_totals(user);
+    while (settle_one_by_a_neighbour(true) || settle_one_by_a_neighbour(false) ||
+           settle_one_by_its_reader()) {
     }
     for (const User& user : users_) {
       if (!user.only_tends_totals) continue;
       const TileAccess& totals = user.writes.empty() ? user.reads[0] : user.writes[0];
       // With no term to add, nothing else has given them a distribution.
       if (!result_.tiles.contains(totals.tile))
-        define(totals, completed(following_a_reader(user), totals.coordinates, totals.coordinates.size()));
+        define(totals, completed(following_a_reader(user).value_or(idle_threads(*user.loop)),
+                                 totals.coordinates, totals.coordinates.size()));
       if (const auto tile = result_.tiles.find(totals.tile); tile != result_.tiles.end())
         result_.loops[user.loop] = points_that_follow(tile->second, totals);
     }
@@ -92,8 +92,10 @@ class Inference {
   }
 
   void collect(const Mma& mma) {
+    const InstructionChoice*& first = first_choice_[mma.accumulator->buffer];
     const InstructionChoice& choice = result_.instructions[&mma] =
-        choose_instruction(mma, machine_, feeding_registers_.contains(mma.accumulator->buffer));
+        choose_instruction(mma, machine_, feeding_registers_.contains(mma.accumulator->buffer), first);
+    first = &choice;
     result_.tiles[mma.accumulator->buffer] = accumulator_distribution(choice);
     for (const bool is_a : {true, false}) {
       if (!(is_a ? choice.instruction->a : choice.instruction->b).is_in_registers()) continue;
@@ -116,33 +118,78 @@ class Inference {
     for (const TileAccess& write : user.writes) {
       if (!produced_.contains(write.tile)) result_.totals.insert(write.tile);
     }
-    const bool starts_totals =
-        !user.writes.empty() && is_totals(user.writes[0].tile) && user.reads.empty() && loop.reduced.empty();
-    user.only_tends_totals = starts_totals || as<AllReduce>(loop.body) != nullptr;
+    if (!loop.reduced.empty() && !user.writes.empty()) summed_.insert(user.writes[0].tile);
   }
 
   [[nodiscard]] bool is_totals(const Buffer& tile) const { return result_.totals.contains(tile); }
+  [[nodiscard]] static bool is_open(const User& user) { return !user.points && !user.only_tends_totals; }
 
-  /// Totals cannot be converted, so they come first. Then comes the tile that places the most points.
-  [[nodiscard]] std::optional<Distribution> following_a_tile(const User& user) const {
+  [[nodiscard]] bool only_tends_totals(const User& user) const {
+    if (user.loop == nullptr) return false;
+    if (as<AllReduce>(user.loop->body) != nullptr) return true;
+    if (user.writes.empty() || !is_totals(user.writes[0].tile) || !user.loop->reduced.empty()) return false;
+    const Buffer& totals = user.writes[0].tile;
+    return user.reads.empty() || summed_.contains(totals) || first_choice_.contains(totals);
+  }
+
+  /// Whatever places the most points: a tile that it reads, or another loop over the same ones. Totals cannot
+  /// be converted, so they win a tie.
+  [[nodiscard]] std::optional<Distribution> following_a_neighbour(const User& user) const {
+    const Exprs coordinates = coordinates_of(*user.loop);
     std::optional<Distribution> best;
-    int64_t most = 1;
+    int64_t most = 2;
+    const auto consider = [&](const Distribution& points, bool of_totals) {
+      int64_t placed = 2;
+      for (int n = 0; n < std::ssize(coordinates); ++n)
+        placed *= points.span(n) > 1 ? coordinates[n]->range.high + 1 : 1;
+      if (placed + (of_totals ? 1 : 0) <= most) return;
+      most = placed + (of_totals ? 1 : 0);
+      best = points;
+    };
     for (const TileAccess& read : user.reads) {
-      const auto known = result_.tiles.find(read.tile);
-      if (known == result_.tiles.end()) continue;
-      Distribution points = points_that_follow(known->second, read);
-      if (is_totals(read.tile)) return points;
-      int64_t placed = 1;
-      for (int n = 0; n < std::ssize(read.coordinates); ++n)
-        placed *= points.span(n) > 1 ? read.coordinates[n]->range.high + 1 : 1;
-      if (placed <= most) continue;
-      most = placed;
-      best = std::move(points);
+      if (const auto known = result_.tiles.find(read.tile); known != result_.tiles.end())
+        consider(points_that_follow(known->second, read), is_totals(read.tile));
+    }
+    for (const User& other : users_) {
+      if (other.points && other.loop != nullptr && coordinates_of(*other.loop) == coordinates &&
+          !user.loop->reduced.empty())
+        consider(*other.points, false);
     }
     return best;
   }
 
-  [[nodiscard]] Distribution following_a_reader(const User& user) const {
+  /// The first open loop that has one. With `of_all_points`, it must place them along every coordinate.
+  bool settle_one_by_a_neighbour(bool of_all_points) {
+    for (User& user : users_) {
+      const std::optional<Distribution> points = is_open(user) ? following_a_neighbour(user) : std::nullopt;
+      if (!points) continue;
+      const Exprs coordinates = coordinates_of(*user.loop);
+      bool places_all = true;
+      for (int n = 0; n < std::ssize(coordinates); ++n)
+        places_all &= points->span(n) > 1 || coordinates[n]->range.high == 0;
+      if (of_all_points && !places_all) continue;
+      settle(user, *points);
+      return true;
+    }
+    return false;
+  }
+
+  /// The last open loop with a reader to follow, or else just the last.
+  bool settle_one_by_its_reader() {
+    User* last = nullptr;
+    for (User& user : std::views::reverse(users_)) {
+      if (!is_open(user)) continue;
+      if (const auto points = following_a_reader(user)) {
+        settle(user, *points);
+        return true;
+      }
+      last = last != nullptr ? last : &user;
+    }
+    if (last != nullptr) settle(*last, idle_threads(*last->loop));
+    return last != nullptr;
+  }
+
+  [[nodiscard]] std::optional<Distribution> following_a_reader(const User& user) const {
     for (const TileAccess& write : user.writes) {
       for (const User& reader : users_) {
         const auto read = std::ranges::find(reader.reads, write.tile, &TileAccess::tile);
@@ -152,7 +199,7 @@ class Inference {
           return points_that_follow(*wanted, write);
       }
     }
-    return idle_threads(*user.loop);
+    return std::nullopt;
   }
 
   [[nodiscard]] Distribution idle_threads(const TileLoop& loop) const {
@@ -166,6 +213,13 @@ class Inference {
     user.points = result_.loops[user.loop] =
         completed(points, coordinates_of(*user.loop), user.loop->parallel.size());
     for (const TileAccess& write : user.writes) define(write, *user.points);
+    // The two versions of a loop, with and without its mask, must agree.
+    for (User& other : users_) {
+      if (is_open(other) && !other.writes.empty() && !user.writes.empty() &&
+          other.writes[0].tile == user.writes[0].tile &&
+          coordinates_of(*other.loop) == coordinates_of(*user.loop))
+        other.points = result_.loops[other.loop] = *user.points;
+    }
   }
 
   void define(const TileAccess& write, const Distribution& points) {
@@ -185,6 +239,8 @@ class Inference {
   Distributions result_;
   std::vector<User> users_;  // in program order
   std::unordered_set<Buffer> feeding_registers_;
+  std::unordered_map<Buffer, const InstructionChoice*> first_choice_;  // for each accumulator
+  std::unordered_set<Buffer> summed_;    // the totals of loops that share out a reduction
   std::unordered_set<Buffer> produced_;  // all tiles but the totals
 };
 

@@ -4,6 +4,7 @@
 
 #include "codegen/analysis/shared_tiles.h"
 #include "codegen/lower/matrix/expand_mma.h"
+#include "codegen/lower/matrix/slot_offsets.h"
 #include "codegen/lower/passes.h"
 #include "ir/nest/matrix_tiles.h"
 #include "ir/visit.h"
@@ -90,7 +91,8 @@ class Expansion {
     }
     Stmt body =
         guard(loop.body, is_term, is_term && is_real && points.is_first_replica(tiles_.thread(loop.scope)));
-    body = substitute(tiles_.in_registers(body, by_bits, loop.scope), clamped);
+    body =
+        with_slot_offsets(substitute(tiles_.in_registers(body, by_bits, loop.scope), clamped), slots.digits);
     const bool has_vectors = loop.reduced.empty() && !points.slot_digits.empty() &&
                              points.slot_digits[0].step == 1 &&
                              points.slot_digits[0].dimension + 1 == std::ssize(coordinates);

@@ -172,9 +172,10 @@ class MmaExpansion {
     return slots.loops(body, converts && !slots.digits.empty());
   }
 
-  [[nodiscard]] Stmt instruction(const Exprs& sums, const Operand& a, const Operand& b) const {
-    return make(
-        MatrixMultiply{choice_.instruction, sums, a.places, b.places, a.is_transposed, b.is_transposed});
+  [[nodiscard]] Stmt instruction(const Exprs& sums, const Operand& a, const Operand& b,
+                                 bool from_zero = false) const {
+    return make(MatrixMultiply{choice_.instruction, sums, a.places, b.places, a.is_transposed,
+                               b.is_transposed, from_zero});
   }
 
   /// Matrix units truncate their sums. So the pieces of a split product add up from zero in `partial`, and
@@ -212,13 +213,18 @@ class MmaExpansion {
     const Buffer& target = partial ? partial : totals_;
     const Exprs sums =
         words_of(target, (partial ? Expr(0) : first_total()) + own_total(), shape_.c.fragment.slots());
-    Exprs handed_over = all_words_of(target);
+    const bool from_zero = partial || mma_.starts_from_zero;
+    Exprs handed_over = from_zero ? Exprs{} : all_words_of(target);
     for (const Buffer& fragments : fragments_)
       std::ranges::copy(all_words_of(fragments), std::back_inserter(handed_over));
     Stmts code = {loads_.empty() ? block({}) : unrolled_loops({step_}, block(loads_)),
                   make(WgmmaSync{WgmmaSync::Step::fence, 0, handed_over})};
-    for (size_t n = 0; n < a.size(); ++n)
-      code.push_back(unrolled_loops({step_, row_, column_}, instruction(sums, a[n], b[n])));
+    for (size_t n = 0; n < a.size(); ++n) {
+      const Stmt one = instruction(sums, a[n], b[n]);
+      code.push_back(unrolled_loops(
+          {step_, row_, column_},
+          from_zero && n == 0 ? branch(eq(step_, 0), instruction(sums, a[n], b[n], true), one) : one));
+    }
     code.push_back(make(WgmmaSync{WgmmaSync::Step::commit}));
     code.push_back(make(WgmmaSync{WgmmaSync::Step::wait, 0, all_words_of(target)}));
     return partial ? through(partial, block(code), first_total()) : block(code);

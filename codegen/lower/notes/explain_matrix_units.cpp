@@ -37,7 +37,7 @@ class Explanation {
 
   /// Nothing, unless the stage sums a product of matrices whose elements the machine's units can take.
   [[nodiscard]] std::optional<FallBack> of_term(size_t n) const {
-    const Expr term = unmasked(stage_, stage_.terms[n]).value;
+    const Expr term = unmasked(stage_).values[n];
     if (stage_.reducer->combined[n]->op != Op::Add ||
         points_where([](const Axis& axis) { return axis.kind == AxisKind::reduction; }) < shortest_reduction)
       return std::nullopt;
@@ -101,18 +101,6 @@ class Explanation {
            points > static_cast<double>(index->range.high) - static_cast<double>(index->range.low) + 1;
   }
 
-  [[nodiscard]] const Axis* axis_that_selects_terms() const {
-    Exprs selectors;
-    if (stage_.terms[0]->op == Op::Select) selectors.push_back(stage_.terms[0]->args[0]);
-    for (const Axis& axis : stage_.axes) selectors.push_back(axis.extent);
-    const auto selects = [&](const Axis& axis) {
-      return axis.kind == AxisKind::parallel &&
-             std::ranges::any_of(selectors, [&](const Expr& e) { return uses(e, axis.var); });
-    };
-    const auto found = std::ranges::find_if(stage_.axes, selects);
-    return found == stage_.axes.end() ? nullptr : &*found;
-  }
-
   [[nodiscard]] std::pair<std::string, std::string> cause_of(const Expr& term) const {
     if (ordered_axis(stage_)) return {"it is a recurrence", "Give the product a compute of its own."};
     if (stage_.terms.size() > 1)
@@ -136,10 +124,6 @@ class Explanation {
                             read->buffer->tensor),
                 "split so that the index is the same for a whole tile, and tensorize that."};
     }
-    if (const Axis* row = axis_that_selects_terms())
-      return {fmt::format("its schedule does not tensorize it, and which terms it sums depends on {}",
-                          row->var->var->name),
-              "tensorize a tile whose results all sum the same terms, or zero the others in an operand."};
     return {"its schedule does not tensorize it", "tensorize a tile of it."};
   }
 

@@ -9,10 +9,11 @@ namespace lanewise::codegen {
 using namespace ir;
 using Action = Mbarrier::Action;
 
-MbarrierRing::MbarrierRing(std::vector<Fill> fills, int buffers, int64_t readers)
+MbarrierRing::MbarrierRing(std::vector<Fill> fills, int buffers, const Launch& launch, bool threads_read)
     : fills_(std::move(fills)),
       buffers_(buffers),
-      readers_(readers),
+      readers_(launch.threads() / (threads_read ? 1 : launch.block[0])),
+      is_reader_(threads_read ? boolean(true) : eq(launch.thread_ids[0], 0)),
       count_(loop_variable("count", 2 * buffers)) {
   const std::string& name = fills_[0].tile->name;
   mbarriers_ =
@@ -73,7 +74,8 @@ Stmt MbarrierRing::acquire() const {
 }
 
 Stmt MbarrierRing::release(bool previous) const {
-  return make(Mbarrier{Action::arrive, free(previous ? count_ + (buffers_ - 1) : count_), 0, is_multicast_});
+  const Expr place = free(previous ? count_ + (buffers_ - 1) : count_);
+  return branch(is_reader_, make(Mbarrier{Action::arrive, place, 0, is_multicast_, is_true(is_reader_)}));
 }
 
 Stmt MbarrierRing::release_last() const { return with_fresh_names(block({read_count(), release(true)})); }

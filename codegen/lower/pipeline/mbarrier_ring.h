@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen/lower/pipeline/fill.h"
+#include "ir/program.h"
 
 namespace lanewise::codegen {
 
@@ -11,8 +12,8 @@ namespace lanewise::codegen {
 /// ring runs on from one run of its loop into the next, however many trips each has.
 class MbarrierRing {
  public:
-  /// `readers` is the number of arrivals that free a slot.
-  MbarrierRing(std::vector<Fill> fills, int buffers, int64_t readers);
+  /// With `threads_read`, each thread frees a slot; otherwise the first lane of each wave does.
+  MbarrierRing(std::vector<Fill> fills, int buffers, const ir::Launch& launch, bool threads_read);
 
   [[nodiscard]] const std::vector<ir::Buffer>& stacks() const { return stacks_; }
   [[nodiscard]] ir::Stmt initialise_mbarriers() const;
@@ -39,7 +40,8 @@ class MbarrierRing {
 
   std::vector<Fill> fills_;
   int buffers_;
-  int64_t readers_;
+  int64_t readers_;  // the arrivals that free a slot
+  ir::Expr is_reader_;
   bool is_multicast_ = false;
   std::vector<ir::Buffer> stacks_;  // one for each fill
   ir::Buffer mbarriers_, counter_;

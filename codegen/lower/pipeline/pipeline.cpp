@@ -224,8 +224,16 @@ class ThreadRings {
 
 void pipeline(Launch& launch, const std::optional<ProducerWarpgroup>& producer, const Machine& machine,
               std::vector<Buffer>& rings) {
-  Roles roles = producer ? divide_into_roles(launch, rings) : Roles{launch.body};
+  Roles roles = producer ? divide_into_roles(launch, machine, rings) : Roles{launch.body};
   roles.consumers = ThreadRings(machine, rings, launch.fall_backs).run(roles.consumers, false);
+  for_each_stmt(roles.consumers, [&](const Stmt& s) {
+    const auto* produce = as<Produce>(s);
+    if (produce == nullptr || !produce->overlaps || !machine.has_tma) return;
+    launch.fall_backs.push_back(
+        {FallBack::Lost::overlap, produce->buffers[0]->tensor,
+         "only a wgmma that is kept in registers, in a loop that TMA feeds, can be overlapped",
+         "Bind warpgroups, attach it with scope=local, and pipeline that loop."});
+  });
   launch.body = producer ? join_roles(roles, launch, *producer, machine) : roles.consumers;
 }
 

@@ -4,6 +4,8 @@
 #include <map>
 
 #include "codegen/lower/pipeline/mbarrier_ring.h"
+#include "codegen/lower/pipeline/overlap.h"
+#include "ir/resources.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -24,15 +26,26 @@ struct Work {
   std::vector<Fill> fills;
   Stmts steps;
 
-  explicit Work(const Stmt& body) {
+  std::vector<Buffer> overlapped_for;  // for each step, as in ConsumerStep
+
+  explicit Work(const Stmt& body) { add(body, nullptr); }
+
+  void add(const Stmt& body, const Buffer& overlapped) {
     bool is_open = false;
     for (const Stmt& s : statements(body)) {
+      const auto* produce = as<Produce>(s);
       if (std::optional<Fill> fill = Fill::of(s); fill && !fill->tma_copies.empty()) {
         fills.push_back(std::move(*fill));
+      } else if (produce != nullptr && produce->overlaps && produce->buffers[0]->space == local) {
+        add(produce->body, produce->buffers[0]);
+      } else if (const auto* loop = as<For>(s);
+                 overlapped && !is_open && loop != nullptr && loop->extent == Expr(1)) {
+        add(substitute(loop->body, {{loop->var, 0}}), overlapped);
       } else if (is_open) {
         steps.back() = block({steps.back(), s});
       } else {
         steps.push_back(s);
+        overlapped_for.push_back(is_sync(s, Step::fence) ? overlapped : nullptr);
       }
       is_open = is_sync(s, Step::fence) || (is_open && !is_sync(s, Step::wait));
     }
@@ -50,10 +63,11 @@ struct Work {
     return groups;
   }
 
-  /// A wgmma is finished for a whole wave at once, but other reads are a thread's own.
-  [[nodiscard]] bool threads_read(const std::vector<Fill>& group) const {
+  /// A wgmma is finished for a whole wave at once, but other reads are a thread's own. Those before a wgmma
+  /// that ends the tiles' use are over by then.
+  [[nodiscard]] static bool threads_read(const Stmt& last_step, const std::vector<Fill>& group) {
     bool found = false;
-    for_each_stmt(block(steps), [&](const Stmt& s) {
+    for_each_stmt(last_step, [&](const Stmt& s) {
       for (const Fill& fill : group)
         found |= as<MatrixMultiply>(s) == nullptr && any_reads(operands_of(s), fill.tile);
     });
@@ -81,7 +95,10 @@ Stmt after_first_multiply(const Stmt& s, const Stmt& added) {
 
 class RoleDivider {
  public:
-  RoleDivider(const Launch& launch, std::vector<Buffer>& rings) : launch_(launch), rings_(rings) {}
+  RoleDivider(Launch& launch, const Machine& machine, std::vector<Buffer>& rings)
+      : launch_(launch),
+        rings_(rings),
+        spare_bytes_(machine.max_shared_bytes - shared_tile_bytes(launch.body) - for_mbarriers) {}
 
   Roles run() {
     std::tie(roles_.consumers, roles_.producer) = divide_block(launch_.body, 1);
@@ -91,10 +108,11 @@ class RoleDivider {
  private:
   using Halves = std::pair<Stmt, Stmt>;  // the consumers' and the producer's
 
-  [[nodiscard]] Expr is_first_lane() const { return eq(launch_.thread_ids[0], 0); }
+  static constexpr int64_t for_mbarriers = 2048;
+  static constexpr int if_there_is_room = 0;  // as a number of buffers: two, or else one
 
-  MbarrierRing make_ring(const Work& work, const std::vector<Fill>& fills, int buffers) {
-    MbarrierRing ring(fills, buffers, launch_.threads() / (work.threads_read(fills) ? 1 : launch_.block[0]));
+  MbarrierRing make_ring(const Stmt& last_step, const std::vector<Fill>& fills, int buffers) {
+    MbarrierRing ring(fills, buffers, launch_, Work::threads_read(last_step, fills));
     roles_.mbarrier_setup.push_back(ring.initialise_mbarriers());
     roles_.count_setup.push_back(ring.initialise_count());
     rings_.insert(rings_.end(), ring.stacks().begin(), ring.stacks().end());
@@ -104,7 +122,13 @@ class RoleDivider {
   Halves divide(const Stmt& s) {
     if (const auto* loop = as<For>(s); loop != nullptr && keeps_multiplying(*loop))
       return divide_multiplying_loop(*loop);
-    const int buffers = as<For>(s) != nullptr ? as<For>(s)->buffers : 1;
+    if (const auto* loop = as<For>(s);
+        loop != nullptr && loop->kind == LoopKind::serial && is_overlapped(*loop))
+      return overlap(*loop, steps_of(loop->body, loop->buffers), launch_, roles_);
+    // A second slot lets the next trip's tile arrive meanwhile, so that is tried even with no pipeline.
+    const int buffers = as<For>(s) == nullptr     ? 1
+                        : as<For>(s)->buffers > 1 ? as<For>(s)->buffers
+                                                  : if_there_is_room;
     Stmts for_producer;
     const Stmt consumers = map_children(s, [&](const Stmt& child) {
       const auto [own, other] =
@@ -121,26 +145,53 @@ class RoleDivider {
   }
 
   /// A slot is acquired just before the first step that needs it, and released just after the last.
-  Halves divide_block(const Stmt& body, int buffers) {
+  std::vector<ConsumerStep> steps_of(const Stmt& body, int buffers) {
     const Work work(body);
-    std::vector<Stmts> before(work.steps.size()), fills(work.steps.size()), after(work.steps.size());
+    std::vector<ConsumerStep> steps;
+    for (const Buffer& tile : work.overlapped_for)
+      steps.push_back({block({}), nullptr, block({}), block({}), false, tile});
     std::vector<MbarrierRing> rings;
     for (const auto& [lifetime, group] : work.by_lifetime()) {
-      const MbarrierRing& ring = rings.emplace_back(make_ring(work, group, buffers));
-      before[lifetime.first].push_back(ring.acquire());
-      fills[lifetime.first].push_back(ring.fill_next());
-      after[lifetime.second].push_back(
-          block({branch(work.threads_read(group) ? boolean(true) : is_first_lane(), ring.release()),
-                 ring.advance()}));
+      ConsumerStep &first = steps[lifetime.first], &last = steps[lifetime.second];
+      const MbarrierRing& ring =
+          rings.emplace_back(make_ring(work.steps[lifetime.second], group,
+                                       buffers == if_there_is_room ? buffers_that_fit(group) : buffers));
+      first.acquire = block({first.acquire, ring.acquire()});
+      first.producer = block({first.producer, ring.fill_next()});
+      last.release = block({last.release, ring.release(), ring.advance()});
+      for (ConsumerStep& step : std::span(&first, &last)) step.keeps_slot = true;
     }
-    Stmts consumers, producer;
-    for (size_t n = 0; n < work.steps.size(); ++n) {
+    for (size_t n = 0; n < steps.size(); ++n) {
       auto [own, other] = divide(work.steps[n]);
       for (const MbarrierRing& ring : rings) own = ring.in_slot(own);
-      consumers.insert(consumers.end(), {block(before[n]), own, block(after[n])});
-      producer.insert(producer.end(), {block(fills[n]), other});
+      steps[n].work = own;
+      steps[n].producer = block({steps[n].producer, other});
+    }
+    return steps;
+  }
+
+  Halves divide_block(const Stmt& body, int buffers) {
+    Stmts consumers, producer;
+    for (const ConsumerStep& step : steps_of(body, buffers)) {
+      consumers.insert(consumers.end(), {step.acquire, step.work, step.release});
+      producer.push_back(step.producer);
     }
     return {block(consumers), block(producer)};
+  }
+
+  int buffers_that_fit(const std::vector<Fill>& fills) {
+    int64_t bytes = 0;
+    for (const Fill& fill : fills) bytes += bytes_of(fill.tile);
+    if (bytes > spare_bytes_) return 1;
+    spare_bytes_ -= bytes;
+    return 2;
+  }
+
+  /// A loop with a fill by TMA has the same trips in every warpgroup.
+  [[nodiscard]] static bool is_overlapped(const For& loop) {
+    const Work work(loop.body);
+    return !work.fills.empty() &&
+           std::ranges::any_of(work.overlapped_for, [](const Buffer& tile) { return tile != nullptr; });
   }
 
   /// A short ring needs each slot back at once, if another warpgroup can fill the pause.
@@ -154,31 +205,31 @@ class RoleDivider {
   /// instruction.
   Halves divide_multiplying_loop(const For& loop) {
     const Work work(loop.body);
-    const MbarrierRing ring = make_ring(work, work.fills, loop.buffers);
+    const MbarrierRing ring = make_ring(work.steps[0], work.fills, loop.buffers);
     Exprs totals;
     const Stmt multiplies = rewrite_stmts(ring.in_slot(work.steps[0]), [&](const Stmt& s) {
       if (is_sync(s, Step::wait)) totals = as<WgmmaSync>(s)->registers;
       return as<WgmmaSync>(s) != nullptr ? block({}) : s;
     });
-    const Stmt catch_up =
-        block({make(WgmmaSync{Step::commit}), make(WgmmaSync{Step::wait, 1}),
-               branch(lt(0, loop.var) && is_first_lane(), ring.release(/*previous=*/true))});
+    const Stmt catch_up = block({make(WgmmaSync{Step::commit}), make(WgmmaSync{Step::wait, 1}),
+                                 branch(lt(0, loop.var), ring.release(/*previous=*/true))});
     const Stmt trip =
         block({ring.acquire(), make(WgmmaSync{Step::fence, 0, totals}),
                after_first_multiply(multiplies, catch_up), make(WgmmaSync{Step::commit}), ring.advance()});
     return {block({make(For{loop.var, loop.extent, trip, loop.kind}), make(WgmmaSync{Step::wait, 0, totals}),
-                   branch(lt(0, loop.extent) && is_first_lane(), ring.release_last())}),
+                   branch(lt(0, loop.extent), ring.release_last())}),
             make(For{loop.var, loop.extent, ring.fill_next()})};
   }
 
-  const Launch& launch_;
+  Launch& launch_;
   std::vector<Buffer>& rings_;
+  int64_t spare_bytes_;  // of shared memory
   Roles roles_;
 };
 
 /// The producer needs few registers, and the consumers get what it gives up.
 Stmt set_max_registers(bool is_producer, int consumers, const Machine& machine) {
-  constexpr int for_producer = 40;
+  const int for_producer = getenv("P24") ? 24 : 40;
   const auto rounded = [&](int count) { return count / machine.register_granule * machine.register_granule; };
   const int each = rounded(machine.registers_per_scheduler / (consumers + 1));
   const int most = rounded((each * (consumers + 1) - for_producer) / consumers);
@@ -192,8 +243,8 @@ Expr is_consumer(const Launch& launch, const ProducerWarpgroup& producer) {
 
 }  // namespace
 
-Roles divide_into_roles(const Launch& launch, std::vector<Buffer>& rings) {
-  return RoleDivider(launch, rings).run();
+Roles divide_into_roles(Launch& launch, const Machine& machine, std::vector<Buffer>& rings) {
+  return RoleDivider(launch, machine, rings).run();
 }
 
 Stmt join_roles(const Roles& roles, const Launch& launch, const ProducerWarpgroup& producer,

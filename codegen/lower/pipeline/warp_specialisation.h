@@ -12,7 +12,7 @@ struct Roles {
 
 /// Moves each of TMA's fills to the producer, inside copies of the loops around it. Both roles meet the rings
 /// in the same order, so neither can wait for the other for ever. Adds the rings' tiles to `rings`.
-Roles divide_into_roles(const ir::Launch& launch, std::vector<ir::Buffer>& rings);
+Roles divide_into_roles(ir::Launch& launch, const Machine& machine, std::vector<ir::Buffer>& rings);
 
 /// The whole launch again: the set-up, and then a branch on the warpgroup.
 ir::Stmt join_roles(const Roles& roles, const ir::Launch& launch, const ProducerWarpgroup& producer,

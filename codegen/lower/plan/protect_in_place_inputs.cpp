@@ -54,7 +54,7 @@ bool may_repeat_points(const PlanIndex& index, const Stage& stage) {
 bool is_needed_by_other_threads(const PlanIndex& index, const Stage& writer, const Buffer& input) {
   const bool reduces_across_threads = std::ranges::any_of(
       writer.loops, [](const PlannedLoop& loop) { return is_reduction(loop) && is_thread_bound(loop); });
-  return (reduces_across_threads && any_reads(writer.terms, input)) ||
+  return (reduces_across_threads && any_reads(all_terms(writer), input)) ||
          (is_steered_by(writer, input) && may_repeat_points(index, writer));
 }
 

@@ -41,24 +41,10 @@ Buffer aligned_like(const Buffer& tensor, const std::string& suffix, DType type,
                       .layout = Layout::dense(padded)});
 }
 
-Expr is_finite(const Expr& x) {
-  return lt(unary(Op::Abs, x), constant(f32, std::numeric_limits<double>::infinity()));
-}
-
 /// As round_to_tf32. In f64, a sum with x * 2^42 keeps 11 bits of x; the nudge sends ties away from zero.
 Exprs rounded_to_tf32(const Expr& x) {
   const Expr wide = cast(f64, x), large = wide * constant(f64, 0x1p42);
   return {select(is_finite(x), cast(f32, fma(wide, constant(f64, 1 + 0x1p-30), large) - large), x)};
-}
-
-/// Three bf16, largest first, that add up to the f32 `x`. An infinity or a NaN goes in the last, which meets
-/// only the other factor's first: so it is multiplied once, by a number with that factor's sign.
-Exprs split_in_three(const Expr& x) {
-  constexpr double largest_bf16 = 0x1.fep127;
-  const Expr limit = select(is_finite(x), constant(f32, largest_bf16), constant(f32, 1.0));
-  const Expr high = cast(bf16, binary(Op::FMax, binary(Op::FMin, x, limit), unary(Op::Neg, limit)));
-  const Expr rest = x - cast(f32, high), middle = cast(bf16, select(is_finite(x), rest, zero(x->type)));
-  return {high, middle, cast(bf16, rest - cast(f32, middle))};
 }
 
 class Repacking {
@@ -70,12 +56,12 @@ class Repacking {
     for (size_t n = 0; n < plan_.stages.size(); ++n) {
       Stage& stage = plan_.stages[n];
       if (!is_tensorized(stage)) continue;
-      const Expr term = unmasked(stage, stage.terms[0]).value;
+      const Expr term = unmasked(stage).values[0];
       const Expr& factor = term->args[0];
       if (term->dtype() != f32 || before_widening(factor) != factor) {
         align(stage);
       } else if (stage.precision == Precision::split) {
-        split(stage, term);
+        split(stage);
       } else if (has_warpgroup_instruction(stage, f32)) {
         round(stage, term);
       }
@@ -123,6 +109,11 @@ class Repacking {
     for (const Cache& cache : std::vector(plan_.caches)) {
       if (cache.source != source || !may_serve(cache, stage)) continue;
       for (const Buffer& target : targets) {
+        const auto is_same = [&](const Cache& other) {
+          return other.source == target && other.attachment.at == cache.attachment.at &&
+                 other.attachment.space == cache.attachment.space;
+        };
+        if (std::ranges::any_of(plan_.caches, is_same)) continue;
         BufferNode copy = *cache.copy;
         copy.name = fmt::format("{}_{}", target->name, name_of(copy.space));
         copy.dtype = target->dtype;
@@ -142,18 +133,24 @@ class Repacking {
   /// Has the stage's terms read a copy of `tensor`.
   void replace(Stage& stage, const Buffer& tensor, const std::string& suffix,
                const std::function<Exprs(const Expr&)>& value_of, const Order& order) {
-    const Buffer copy = aligned_like(tensor, suffix, tensor->dtype, order);
-    add_stage(tensor, {copy}, value_of, order);
+    Buffer& copy = copies_[{tensor->serial, suffix, order}];
+    if (!copy)
+      add_stage(tensor, {copy = aligned_like(tensor, suffix, tensor->dtype, order)}, value_of, order);
     copy_caches(stage, tensor, {copy}, order.empty());
     Rewriter read_copy([&](const Expr& e) { return e->buffer == tensor ? read_instead(copy, e, order) : e; });
     stage.terms[0] = read_copy(stage.terms[0]);
+    for (Companion& companion : stage.companions) companion.terms[0] = read_copy(companion.terms[0]);
+  }
+
+  [[nodiscard]] bool is_stored(const Expr& factor) const {
+    const Stage* producer = factor->op == Op::Load ? producer_of(plan_, factor->buffer) : nullptr;
+    return factor->op == Op::Load && (producer == nullptr || !producer->attachment);
   }
 
   /// A factor for each distinct tensor that the product reads.
   [[nodiscard]] Exprs whole_factors(const Stage& stage, const Expr& term) const {
     for (const Expr& factor : term->args) {
-      const Stage* producer = factor->op == Op::Load ? producer_of(plan_, factor->buffer) : nullptr;
-      if (factor->op == Op::Load && (producer == nullptr || !producer->attachment)) continue;
+      if (is_stored(factor)) continue;
       throw Refusal(
           fmt::format("precision=\"{}\" converts the factors of {} in a launch of their own, so {} must be a "
                       "read of a tensor that is neither inlined nor attached",
@@ -181,26 +178,25 @@ class Repacking {
     }
   }
 
-  void split(Stage& stage, const Expr& term) {
-    std::unordered_map<Buffer, std::vector<Buffer>> pieces;
-    for (const Expr& factor : whole_factors(stage, term)) {
-      const Buffer& tensor = factor->buffer;
-      for (const char* suffix : {"_high", "_middle", "_low"})
-        pieces[tensor].push_back(aligned_like(tensor, suffix, bf16));
-      add_stage(tensor, pieces[tensor], split_in_three);
-      copy_caches(stage, tensor, pieces[tensor]);
+  /// A factor that is computed in the launch is split there, in registers.
+  void split(Stage& stage) {
+    stage.pieces.emplace();
+    Exprs products = unmasked(stage).values;
+    for (const Companion& companion : stage.companions)
+      products.push_back(unmasked(*companion.reducer, companion.terms).values[0]);
+    for (const Expr& product : products) {
+      for (const Expr& factor : product->op == Op::Mul ? product->args : Exprs{}) {
+        const Buffer& tensor = factor->buffer;
+        if (!is_stored(factor) || tensor->dtype != f32 || stage.pieces->contains(tensor)) continue;
+        std::vector<Buffer>& pieces = pieces_[tensor];
+        if (pieces.empty()) {
+          for (const char* suffix : {"_high", "_middle", "_low"})
+            pieces.push_back(aligned_like(tensor, suffix, bf16));
+          add_stage(tensor, pieces, split_in_three);
+        }
+        copy_caches(stage, tensor, (*stage.pieces)[tensor] = pieces);
+      }
     }
-    const auto piece = [&](size_t factor, size_t n) {
-      return cast(f32, read_instead(pieces[term->args[factor]->buffer][n], term->args[factor]));
-    };
-    // Smallest first. The three that are left out come to less than 2^-23 of the product.
-    Expr sum;
-    for (const auto& [a, b] : {std::pair(2, 0), {0, 2}, {1, 1}, {1, 0}, {0, 1}, {0, 0}}) {
-      const Expr product = piece(0, a) * piece(1, b);
-      sum = sum.defined() ? sum + product : product;
-    }
-    stage.terms[0] = substitute(stage.terms[0], {{term, sum}});
-    stage.is_split = true;
   }
 
   /// The caches that keep TMA from feeding the stage, if copies of their tensors would let it.
@@ -209,7 +205,7 @@ class Repacking {
     const PlanIndex index(plan_);
     std::vector<Cache> caches;
     for (const Cache& cache : plan_.caches) {
-      if (!any_reads(stage.terms, cache.source) || !may_serve(cache, stage) ||
+      if (!any_reads(all_terms(stage), cache.source) || !may_serve(cache, stage) ||
           std::ranges::find(index.owner(cache.attachment.at)->loops, cache.attachment.at, &PlannedLoop::id)
                   ->buffers == 1)
         continue;
@@ -244,6 +240,9 @@ class Repacking {
   const Machine& machine_;
   bool is_packed_;
   std::vector<Stage> made_;
+  // Products that read the same tensor share its copies, and so their tiles.
+  std::map<std::tuple<uint64_t, std::string, Order>, Buffer> copies_;
+  std::unordered_map<Buffer, std::vector<Buffer>> pieces_;
 };
 
 }  // namespace

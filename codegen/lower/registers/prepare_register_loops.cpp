@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/analysis/queries.h"
 #include "codegen/lower/passes.h"
 #include "ir/printer.h"
 #include "ir/support/error.h"
@@ -13,22 +14,14 @@ namespace {
 
 using namespace ir;
 
-ExprSet register_indices(const Stmt& body) {
-  ExprSet vars;
-  rewrite_accesses(body, [&](Access access, bool /*is_write*/) {
-    if (access.buffer->space != local) return access;
-    if (access.buffer->layout.size->range.high > limits::register_tile) {
-      throw BuildError(
-          fmt::format("each thread would keep {} of shape {} in registers, past the limit of {} elements; "
-                      "attach it further in, or bind more loops to threads",
-                      access.buffer->name, to_string(access.buffer->shape), limits::register_tile));
-    }
-    for (const Expr& index : access.indices) {
-      for (const Expr& var : free_variables(index)) vars.insert(var);
-    }
-    return access;
-  });
-  return vars;
+void check_register_tiles(const Stmt& body) {
+  for (const Buffer& tile : buffers_in(body)) {
+    if (tile->space != local || tile->layout.size->range.high <= limits::register_tile) continue;
+    throw BuildError(
+        fmt::format("each thread would keep {} of shape {} in registers, past the limit of {} elements; "
+                    "attach it further in, or bind more loops to threads",
+                    tile->name, to_string(tile->shape), limits::register_tile));
+  }
 }
 
 /// One branch around a tile of updates costs less than a select in each.
@@ -75,6 +68,7 @@ For as_unrolled(For loop) {
 }  // namespace
 
 Stmt prepare_register_loops(const Stmt& body) {
+  check_register_tiles(body);
   const ExprSet indices = register_indices(body);
   return rewrite_stmts(body, [&](const Stmt& s) {
     const auto* loop = as<For>(s);

@@ -19,6 +19,15 @@ int64_t resident_blocks(const Stmt& body, const Nest& nest, const Machine& machi
   return machine.processors * std::max<int64_t>(occupancy_of(block, machine).blocks, 1);
 }
 
+bool has_uneven_tiles(const Stmt& body, const Nest& nest) {
+  bool found = false;
+  for_each_stmt(body, [&](const Stmt& s) {
+    for (const BoundLoop& blocks : as<For>(s) != nullptr ? nest.bound : std::vector<BoundLoop>{})
+      found |= is_block_axis(blocks.axis) && uses(as<For>(s)->extent, blocks.var);
+  });
+  return found;
+}
+
 }  // namespace
 
 Stmt make_persistent(const Stmt& body, Nest& nest, const Machine& machine, bool launch_per_step) {
@@ -33,7 +42,12 @@ Stmt make_persistent(const Stmt& body, Nest& nest, const Machine& machine, bool 
   const int64_t resident = std::max<int64_t>(resident_blocks(body, nest, machine) / unit, 1);
   const Expr id = loop_variable("block", minimum(groups, resident) * unit);
   const Expr trip = loop_variable("trip", ceil_div(groups, resident));
-  const Expr tile = maximum(minimum(id / unit + trip * resident, groups - 1), 0) * unit + id % unit;
+  // Where tiles differ in length, a block takes them from the two ends in turn. Under a triangular mask, each
+  // such pair is as long as any other.
+  const Expr from_end = id / unit + trip / 2 * resident;
+  const Expr number = has_uneven_tiles(body, nest) ? select(eq(trip % 2, 0), groups - 1 - from_end, from_end)
+                                                   : id / unit + trip * resident;
+  const Expr tile = maximum(minimum(number, groups - 1), 0) * unit + id % unit;
 
   const Expr plane = extents[0] * extents[1];
   const auto [y, x] = banded_order(extents[2] == Expr(1) ? tile : tile % plane, extents[1], extents[0]);

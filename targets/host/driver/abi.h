@@ -30,6 +30,7 @@ struct Units {
   void (*multiply)(Thread*, const Multiply*, void* totals, const void* a, const void* b);
   void (*mbarrier)(Thread*, int32_t action, void* place, int32_t value);
   void (*barrier)(Thread*, int32_t threads);
+  void (*vote)(Thread*, int32_t* condition);
 };
 
 /// One GPU thread, as its kernel sees it.

@@ -111,24 +111,43 @@ void mbarrier(Thread* thread, int32_t action, void* place, int32_t value) {
   }
 }
 
-thread_local int32_t arrived = 0;
+/// Threads that wait for each other, and whether any of them has a condition that holds.
+struct Meeting {
+  int32_t arrived = 0;
+  uint32_t round = 0;
+  bool so_far = false, outcome = false;
 
-void barrier(Thread* thread, int32_t threads) {
-  thread_local uint32_t round = 0;
-  const uint32_t own_round = round;
-  if (++arrived == threads) {
-    arrived = 0;
-    ++round;
+  bool attend(Thread* thread, int32_t threads, bool condition) {
+    const uint32_t own_round = round;
+    so_far |= condition;
+    if (++arrived == threads) *this = {.round = round + 1, .outcome = so_far};
+    // All lanes must leave together, so none looks before the last has arrived.
+    join_wave(thread);
+    while (round == own_round) thread->barrier(thread);
+    const bool seen = outcome;
+    join_wave(thread);
+    return seen;
   }
-  // All lanes must leave together, so none looks before the last has arrived.
-  join_wave(thread);
-  while (round == own_round) thread->barrier(thread);
+};
+
+constexpr int32_t most_warpgroups = 8, warpgroup_threads = 128;
+thread_local Meeting block_meeting;
+thread_local std::array<Meeting, most_warpgroups> warpgroup_meetings;
+
+void barrier(Thread* thread, int32_t threads) { block_meeting.attend(thread, threads, false); }
+
+void vote(Thread* thread, int32_t* condition) {
+  *condition =
+      warpgroup_meetings[thread->thread_id[2]].attend(thread, warpgroup_threads, *condition != 0) ? 1 : 0;
 }
 
 }  // namespace
 
-const Units fiber_units = {multiply, mbarrier, barrier};
+const Units fiber_units = {multiply, mbarrier, barrier, vote};
 
-void reset_units() { arrived = 0; }
+void reset_units() {
+  block_meeting = {};
+  warpgroup_meetings = {};
+}
 
 }  // namespace lanewise::targets::host

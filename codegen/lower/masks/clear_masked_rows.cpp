@@ -1,9 +1,8 @@
 #include <algorithm>
 
 #include "codegen/analysis/bound_loops.h"
-#include "codegen/analysis/queries.h"
 #include "codegen/lower/passes.h"
-#include "ir/nest/choose_instruction.h"
+#include "ir/masks.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -43,34 +42,22 @@ std::optional<MaskedOperand> masked_operand(const Mma& mma, const Buffer& tile) 
   return walks_it ? std::optional(MaskedOperand{value, mma.k, dimension}) : std::nullopt;
 }
 
-/// False where that cannot be told from the two ends.
-Expr holds_throughout(const Expr& mask, const Expr& k) {
-  Expr holds = boolean(true);
-  for (const Expr& condition : conjuncts(mask)) {
-    const auto at = [&](int64_t position) { return substitute(condition, {{k, position}}); };
-    if (uses(condition, k) && !linear_comparison(condition, k)) return boolean(false);
-    holds = holds && at(0) && at(k->range.high);
-  }
-  return holds;
-}
-
 Stmt clear(const Buffer& tile, const MaskedOperand& operand) {
   const Expr& mask = operand.value->args[0];
   Exprs coordinates;
   for (const Expr& extent : tile->shape) coordinates.push_back(loop_variable("c", extent));
   const Store element = {tile, coordinates, zero({tile->dtype}),
                          !substitute(mask, {{operand.k, coordinates[operand.dimension]}})};
+  const Varies varies = [&](const Expr& e) { return e == operand.k; };
   // Other threads fill the tile and read it.
-  return branch(!holds_throughout(mask, operand.k),
+  return branch(!holds_throughout(mask, varies),
                 block({make(Barrier{}), make(Copy{coordinates, element}), make(Barrier{})}));
 }
 
 /// `rest` follows the Produce of `tile`.
-Stmt clear_before_reader(const Stmt& rest, const Buffer& tile, const Nest& nest, const Machine& machine) {
+Stmt clear_before_reader(const Stmt& rest, const Buffer& tile, const Nest& nest) {
   const Mma* mma = tile->space == shared && !tile->slides ? only_reader(rest, tile) : nullptr;
-  if (mma == nullptr || mma->scope != Scope::warpgroup ||
-      !has_instruction(machine, tile->dtype, Scope::warpgroup))
-    return rest;
+  if (mma == nullptr) return rest;
   const std::optional<MaskedOperand> operand = masked_operand(*mma, tile);
   if (!operand || !is_uniform_in_block(operand->value->args[0], nest)) return rest;
   bool changes_inside = false;
@@ -89,7 +76,7 @@ Stmt clear_before_reader(const Stmt& rest, const Buffer& tile, const Nest& nest,
 
 }  // namespace
 
-Stmt clear_masked_rows(const Stmt& body, const Nest& nest, const Machine& machine) {
+Stmt clear_masked_rows(const Stmt& body, const Nest& nest) {
   if (!contains<Mma>(body)) return body;
   return rewrite_stmts(body, [&](const Stmt& s) {
     Stmts code = statements(s);
@@ -97,7 +84,7 @@ Stmt clear_masked_rows(const Stmt& body, const Nest& nest, const Machine& machin
       const auto* produce = as<Produce>(code[n]);
       if (produce == nullptr) continue;
       const Stmt rest =
-          clear_before_reader(block({code.begin() + n + 1, code.end()}), produce->buffers[0], nest, machine);
+          clear_before_reader(block({code.begin() + n + 1, code.end()}), produce->buffers[0], nest);
       code.resize(n + 1);
       std::ranges::copy(statements(rest), std::back_inserter(code));
     }

@@ -1,0 +1,164 @@
+#include "dsl/recipes/fused_product.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "dsl/schedule/online_reduction.h"
+#include "ir/bounds.h"
+#include "ir/nest/contraction.h"
+#include "ir/reducer_structure.h"
+#include "ir/visit.h"
+
+namespace lanewise::dsl {
+namespace {
+
+/// The longest run of `var` throughout which none of `reads` moves; 1 if there is none.
+int64_t run_without_change(const ir::Exprs& reads, const ir::Expr& var) {
+  int64_t run = 0;
+  for (const ir::Expr& read : reads) {
+    ir::for_each_node(read, [&](const ir::Expr& e) {
+      if (e->op == ir::Op::Div && e->args[0] == var)
+        run = std::gcd(run, ir::as_integer(e->args[1]).value_or(1));
+    });
+  }
+  if (run < 2) return 1;
+  const ir::Expr inner = ir::loop_variable("inner", run);
+  const ir::Substitution split = {
+      {var, ir::loop_variable("outer", ir::ceil_div(var->var->extent, run)) * run + inner}};
+  return std::ranges::none_of(ir::substitute(reads, split),
+                              [&](const ir::Expr& read) { return ir::uses(read, inner); })
+             ? run
+             : 1;
+}
+
+class Finder {
+ public:
+  Finder(const Schedule& schedule, const Structure& root) : schedule_(schedule), root_(root) {}
+
+  std::optional<FusedProduct> run() {
+    for (const Read& read : root_.reads) {
+      const ir::Stage* stage = ir::producer_of(schedule_.plan(), read.buffer);
+      const bool is_scores = stage != nullptr && std::ranges::count(read.indices, key_) == 1 &&
+                             may_be_scores(schedule_, *stage) && has_one_streamed_side(*stage, read);
+      if (is_scores && !add_scores(*stage, read)) return std::nullopt;
+    }
+    if (found_.scores.empty() || !add_values()) return std::nullopt;
+    find_rows();
+    found_.has_running_maximum = std::ranges::any_of(
+        root_.stage.companions, [](const ir::Companion& companion) { return !companion.rescalings.empty(); });
+    return found_;
+  }
+
+ private:
+  static ir::Exprs factors_at(const ir::Stage& scores, const Read& read) {
+    return ir::substitute(*factors_of(scores), ir::zip(scores.results[0].indices, read.indices));
+  }
+
+  [[nodiscard]] bool has_one_streamed_side(const ir::Stage& scores, const Read& read) const {
+    const ir::Exprs factors = factors_at(scores, read);
+    return ir::uses(factors[0], key_) != ir::uses(factors[1], key_);
+  }
+
+  void add_operands(const ir::Expr& factor, const ir::Expr& summed) {
+    for (const ir::Expr& read : ir::loads_in(factor)) {
+      const auto indices = read->indices();
+      const size_t dimension = std::ranges::find_if(indices,
+                                                    [&](const ir::Expr& index) {
+                                                      return ir::uses(index, summed) && !index->reads_memory;
+                                                    }) -
+                               indices.begin();
+      const bool is_streamed = ir::uses(factor, key_);
+      if (is_streamed) streamed_.push_back(read);
+      if (dimension == indices.size() ||
+          (summed == key_ && !ir::uses(read, root_.stage.axes[*found_.values].var)))
+        continue;
+      for (const ir::Expr& index : indices) {
+        if (index->reads_memory && ir::uses(index, key_))
+          found_.page = std::gcd(found_.page, run_without_change({index}, key_));
+      }
+      const Tensor tensor(read->buffer);
+      if (std::ranges::count(found_.operands, tensor, &FusedProduct::Operand::tensor) == 0)
+        found_.operands.push_back({tensor, is_streamed, dimension});
+    }
+  }
+
+  bool add_scores(const ir::Stage& stage, const Read& read) {
+    const Tensor tensor(read.buffer);
+    if (!read.in_terms || read.is_gather() ||
+        std::ranges::count(found_.scores, tensor, &FusedProduct::Scores::tensor) > 0)
+      return false;
+    found_.scores.push_back(
+        {tensor, static_cast<size_t>(std::ranges::find(read.indices, key_) - read.indices.begin())});
+    const ir::Exprs factors = factors_at(stage, read);
+    for (const ir::Expr& factor : factors) add_operands(factor, stage.axes.back().var);
+    const Structure own(schedule_, stage);
+    found_.depth = std::max(found_.depth, own.points(own.reduced));
+    found_.type = ir::before_widening(factors[0])->dtype();
+    unscored_ = without(unscored_, read.axes);
+    return true;
+  }
+
+  /// A second product has an axis that the scores lack.
+  bool add_values() {
+    std::erase_if(unscored_, [&](size_t axis) { return root_.extent(axis) == 1; });
+    if (unscored_.empty()) return true;
+    if (unscored_.size() > 1 || !root_.is_constant(unscored_)) return false;
+    found_.values = unscored_[0];
+    found_.width = root_.extent(unscored_[0]);
+    for (const ir::Expr& term : ir::all_terms(root_.stage)) {
+      if (!ir::uses(term, root_.stage.axes[unscored_[0]].var)) continue;
+      ++found_.products;
+      for (const ir::Expr& read : ir::loads_in(term)) {
+        if (ir::uses(read, key_) && ir::uses(read, root_.stage.axes[unscored_[0]].var))
+          add_operands(read, key_);
+      }
+    }
+    return found_.products > 0;
+  }
+
+  void find_rows() {
+    for (const size_t axis : root_.spatial) {
+      const ir::Expr& var = root_.stage.axes[axis].var;
+      if (axis == found_.values || root_.extent(axis) == 1) continue;
+      if (std::ranges::none_of(streamed_, [&](const ir::Expr& read) { return ir::uses(read, var); })) {
+        found_.rows.push_back({axis, root_.extent(axis)});
+      } else if (const int64_t run = run_without_change(streamed_, var); run > 1) {
+        found_.rows.push_back({axis, run, true});
+      }
+    }
+    std::ranges::stable_sort(found_.rows, {}, &FusedProduct::Rows::extent);
+  }
+
+  const Schedule& schedule_;
+  const Structure& root_;
+  ir::Expr key_ = root_.stage.axes.back().var;
+  Axes unscored_ = root_.spatial;
+  ir::Exprs streamed_;
+  FusedProduct found_;
+};
+
+}  // namespace
+
+std::optional<std::array<ir::Expr, 2>> factors_of(const ir::Stage& stage) {
+  if (!stage.reducer || !ir::is_sum(*stage.reducer) || !is_float(stage.totals[0]->dtype()))
+    return std::nullopt;
+  ir::Stage unscaled = stage;
+  move_scales_out(unscaled);
+  const ir::Expr term = ir::unmasked(unscaled).values[0];
+  return term->op == ir::Op::Mul ? std::optional(std::array{term->args[0], term->args[1]}) : std::nullopt;
+}
+
+bool may_be_scores(const Schedule& schedule, const ir::Stage& stage) {
+  constexpr int64_t shallowest = 8;
+  const ir::Axis* depth = stage.axes.size() == ir::rank_of(stage) + 1 ? &stage.axes.back() : nullptr;
+  return depth != nullptr && ir::only_of_sizes(depth->extent) && depth->extent->range.high >= shallowest &&
+         stage.results.size() == 1 && stage.companions.empty() && is_movable(schedule, stage) &&
+         factors_of(stage);
+}
+
+std::optional<FusedProduct> as_fused_product(const Schedule& schedule, const Structure& root) {
+  if (root.reduced.empty() || !root.is_bounded() || ir::ordered_axis(root.stage)) return std::nullopt;
+  return Finder(schedule, root).run();
+}
+
+}  // namespace lanewise::dsl

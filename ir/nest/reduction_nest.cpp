@@ -1,0 +1,407 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/bounds.h"
+#include "ir/masks.h"
+#include "ir/nest/contraction.h"
+#include "ir/nest/serial.h"
+#include "ir/nest/stage_code.h"
+#include "ir/reducer_structure.h"
+#include "ir/support/limits.h"
+#include "ir/visit.h"
+
+namespace lanewise::ir {
+namespace {
+
+/// One of the reductions in a stage's loops: a companion, or the stage's own.
+struct Member : Companion {
+  Expr mask = boolean(true);  // taken off its terms
+  Exprs guards;               // where a term counts: that, and the ends of the loops
+  size_t own_from = 0;        // the position from which it has loops of its own
+  StageCode::LoopSet loops;
+  Exprs registers;  // a Load for each total
+  bool is_product = false;
+  std::unique_ptr<Contraction> product;
+  Exprs factors;  // a Load for each rescaling
+
+  [[nodiscard]] bool is_running() const { return !rescalings.empty(); }
+};
+
+Expr all_of(const Exprs& conditions) {
+  Expr all = boolean(true);
+  for (const Expr& condition : conditions) all = all && condition;
+  return all;
+}
+
+class ReductionNest {
+ public:
+  ReductionNest(StageCode& code, const Buffer& target) : code_(code), target_(target) {
+    for (const Companion& companion : stage_.companions)
+      add_member(companion, code.position_of(companion.attachment.at) + 1);
+    // Running maxima go before the sums, which they may rescale, and after all the rest.
+    std::ranges::stable_sort(members_, {}, [&](const Member& member) {
+      return member.is_running() ? 1 : is_rescaled(member) || is_sum(*member.reducer) ? 2 : 0;
+    });
+    add_member({stage_.name, spatial_variables(stage_), stage_.reducer, stage_.terms, stage_.totals},
+               layout_.first_shared);
+    for (Member& member : members_) choose_loops(member);
+    for (Member& member : members_) {
+      if (member.is_product) continue;
+      member.registers = make_totals(member, code.shared_loops(false, member.loops));
+      totals_.merge(zip(member.totals, member.registers));
+    }
+    if (layout_.is_cooperative()) keep_shared_values();
+    for (Member& member : members_) {
+      member.terms = substitute(member.terms, totals_);
+      if (member.is_product) make_product(member);
+    }
+  }
+
+  Stmt build(const std::function<Stmt(const Substitution&)>& finish) {
+    Stmts code;
+    for (Member& member : members_)
+      code.push_back(for_each_total(member, start_, assign(member.registers, member.reducer->identity)));
+    code.push_back(update());
+    if (!layout_.reduced_axes.empty() || layout_.is_cooperative()) {
+      for (Member& member : members_) code.push_back(combine_across_threads(member));
+    }
+    code.push_back(for_each_total(members_.back(), start_, finish(totals_)));
+    return block(code);
+  }
+
+ private:
+  [[nodiscard]] const std::vector<LoopInstance>& loops() const { return layout_.loops; }
+
+  [[nodiscard]] static bool rescales(const Companion& maximum, const Member& member) {
+    return std::ranges::any_of(maximum.rescalings, [&](const Rescaling& rescaling) {
+      return std::ranges::count(member.totals, rescaling.total) > 0;
+    });
+  }
+
+  [[nodiscard]] bool is_rescaled(const Member& member) const {
+    return std::ranges::any_of(stage_.companions,
+                               [&](const Companion& other) { return rescales(other, member); });
+  }
+
+  /// As a guard, a mask is shared by a whole tile of updates.
+  void add_member(const Companion& companion, size_t own_from) {
+    Member& member = members_.emplace_back(Member{companion});
+    const MaskedTerms masked = unmasked(*member.reducer, code_.bind(member.terms, target_));
+    member.terms = masked.values;
+    member.mask = masked.mask;
+    member.guards = layout_.term_guards;
+    std::ranges::copy(conjuncts(masked.mask), std::back_inserter(member.guards));
+    if (layout_.is_cooperative()) member.guards = separate_conditions(all_of(member.guards));
+    member.own_from = std::clamp(own_from, start_, layout_.first_shared);
+  }
+
+  void choose_loops(Member& member) const {
+    for (const Member& maximum : members_) {
+      if (rescales(maximum, member)) member.own_from = std::max(member.own_from, maximum.own_from);
+    }
+    const bool is_host = &member == &members_.back();
+    const Exprs place = substitute(member.axes, layout_.axes);
+    for (size_t n = 0; n < loops().size(); ++n) {
+      const LoopInstance& loop = loops()[n];
+      member.loops.push_back(
+          is_host || n < member.own_from || is_reduction(loop.planned) ||
+          loop.planned.kind == LoopKind::bound ||
+          std::ranges::any_of(place, [&](const Expr& index) { return uses(index, loop.var); }));
+    }
+    const bool fills_tile =
+        code_.shared_loops(false, member.loops) == code_.shared_loops(false, code_.all_loops());
+    member.is_product =
+        is_tensorized(stage_) &&
+        (is_host || (fills_tile && is_sum(*member.reducer) && member.terms[0]->op == Op::Mul));
+  }
+
+  /// True if the terms are all zero wherever `guard` is false, because they only read past the ends of
+  /// tensors.
+  [[nodiscard]] bool adds_nothing_outside(const Expr& guard, const Reducer& reducer,
+                                          const Exprs& terms) const {
+    Rewriter outside([&](const Expr& e) {
+      if (e->op != Op::Load) return e;
+      if (const auto kept = kept_under_.find(e); kept != kept_under_.end())
+        return std::ranges::count(kept->second.guards, guard) > 0 ? kept->second.elsewhere : e;
+      const Stage* producer = code_.builder.plan.producer(e->buffer);
+      if (e->buffer->space != Space::global ||
+          (producer != nullptr && (producer->attachment || producer == &stage_)))
+        return e;
+      return std::ranges::count(conjuncts(in_bounds(e->buffer, e->indices())), guard) > 0 ? zero(e->type) : e;
+    });
+    for (size_t n = 0; n < terms.size(); ++n) {
+      if (outside(terms[n]) != reducer.identity[n]) return false;
+    }
+    return true;
+  }
+
+  [[nodiscard]] Expr where_terms_count(const Member& member, const Exprs& terms) const {
+    Exprs guards = member.guards;
+    std::erase_if(guards,
+                  [&](const Expr& guard) { return adds_nothing_outside(guard, *member.reducer, terms); });
+    return all_of(guards);
+  }
+
+  /// Registers, with an entry for each point of the member's loops that run inside the reduction or side by
+  /// side with it.
+  Exprs make_registers(const Member& member, const std::string& name, const Exprs& values,
+                       const Exprs& innermost) {
+    Exprs coordinates;
+    Substitution loop_of;
+    for (size_t n = 0; n < layout_.first_shared; ++n) {
+      const LoopInstance& loop = loops()[n];
+      if (!member.loops[n] || is_reduction(loop.planned) || loop.planned.kind == LoopKind::bound) continue;
+      if (n < start_ && loop.planned.kind != LoopKind::vectorized) continue;
+      coordinates.push_back(
+          index_variable(loop.planned.name, {0, loop.var->range.high}, loop.var->var->extent));
+      loop_of[coordinates.back()] = loop.var->var->extent == Expr(1) ? Expr(0) : loop.var;
+    }
+    coordinates.insert(coordinates.end(), innermost.begin(), innermost.end());
+    return substitute(
+        registers_like(values, member.name + "_" + name, coordinates, member.name, layout_.scope), loop_of);
+  }
+
+  /// In workspace, if they are too many for registers.
+  Exprs make_totals(const Member& member, const Exprs& innermost) {
+    Exprs totals = make_registers(member, member.reducer->name, member.totals, innermost);
+    Interval size = {1, 1};
+    for (const Expr& extent : totals[0]->buffer->shape) size = size * extent->range;
+    if (size.high <= limits::register_tile || stage_.attachment || layout_.is_cooperative() ||
+        members_.size() > 1)
+      return totals;
+    if (!layout_.reduced_axes.empty()) {
+      throw Refusal(
+          fmt::format("a reduction across threads keeps its sums in registers, and {} would need more than "
+                      "{}; move its other loops outside the reduction",
+                      stage_.name, limits::register_tile),
+          loops()[start_].planned.id);
+    }
+    const Result& result = stage_.results[0];
+    for (Expr& total : totals) {
+      const Buffer buffer =
+          make_buffer({.name = total->buffer->name, .dtype = total->dtype(), .shape = result.buffer->shape});
+      code_.builder.nest.workspace.push_back(buffer);
+      total = load(buffer, code_.place_of(result), layout_.stores);
+    }
+    return totals;
+  }
+
+  /// The variables of the loops that threads share out and that `e` changes with, the reduction's last.
+  [[nodiscard]] Exprs coordinates_in(const Expr& e) const {
+    Exprs vars = code_.shared_loops(false, code_.all_loops());
+    std::ranges::copy(code_.shared_loops(true, code_.all_loops()), std::back_inserter(vars));
+    std::erase_if(vars, [&](const Expr& var) { return !uses(substitute(e, totals_), var); });
+    return vars;
+  }
+
+  /// Gives `value` a tile that holds `elsewhere` where the owner's terms do not count. The members that count
+  /// no more terms than the owner then read that tile.
+  void keep(const Member& owner, const std::string& name, const Expr& value, const Expr& elsewhere,
+            Stmts& code) {
+    const Expr counts = all_of(owner.guards);
+    // The weight of a masked score is zero by itself.
+    Substitution at_identity;
+    for (const Member& maximum : members_) {
+      if (maximum.is_running()) at_identity[maximum.totals[0]] = zero(maximum.totals[0]->type);
+    }
+    Exprs guards = owner.guards;
+    std::erase_if(guards, [&](const Expr& guard) {
+      Reducer wanted = {.identity = {elsewhere}};
+      return adds_nothing_outside(guard, wanted, {substitute(value, at_identity)});
+    });
+    Exprs masked = {substitute(select(all_of(guards), value, elsewhere), totals_)};
+    const Exprs coordinates = coordinates_in(value);
+    if (coordinates_in(select(counts, value, elsewhere)) != coordinates ||
+        !is_empty(extract_statements(masked, boolean(true))))
+      return;
+    const Expr tile =
+        registers_like(masked, owner.name + "_" + name, coordinates, owner.name, layout_.scope)[0];
+    kept_under_[tile] = {owner.guards, elsewhere};
+    code.push_back(make(Produce{{tile->buffer}, block({})}));
+    code.push_back(make(TileLoop{coordinates, {}, assign({tile}, masked), layout_.scope}));
+    const Substitution as_written = {{select(owner.mask, value, elsewhere), tile}}, bare = {{value, tile}};
+    for (Member& reader : members_) {
+      if (reader.own_from < layout_.first_shared ||
+          (!is_rescaled(reader) && !reader.is_product && &reader != &owner))
+        continue;
+      const Expr own = all_of(reader.guards);
+      reader.terms =
+          substitute(substitute(reader.terms, as_written), (own && counts) == own ? bare : Substitution{});
+    }
+  }
+
+  /// Scores and weights are computed once for all the members that use them.
+  void keep_shared_values() {
+    for (const Member& member : members_) {
+      if (member.is_running() && member.own_from == layout_.first_shared)
+        keep(member, "scores", Expr(member.terms[0]), member.reducer->identity[0], scores_);
+    }
+    const auto is_made_here = [&](const Expr& e) {
+      const Stage* producer = e->op == Op::Load ? code_.builder.plan.producer(e->buffer) : nullptr;
+      return totals_.contains(e) || kept_under_.contains(e) ||
+             (producer != nullptr && producer->attachment && producer->attachment->space == local);
+    };
+    std::vector<const Member*> products;
+    for (const Member& member : members_) {
+      if (member.is_product && member.own_from == layout_.first_shared && member.terms[0]->op == Op::Mul)
+        products.push_back(&member);
+    }
+    // One weight may be made from another.
+    std::ranges::stable_sort(products, {}, [](const Member* member) { return member->terms[0]->depth; });
+    for (const Member* member : products) {
+      for (size_t side = 0; side < 2 && member->terms[0]->op == Op::Mul; ++side) {
+        Expr weight = before_widening(member->terms[0]->args[side]);
+        if (weight->op == Op::Cast && is_storage_float(weight->dtype())) weight = Expr(weight->args[0]);
+        const bool is_masked = !member->guards.empty() && !kept_under_.contains(weight);
+        if ((weight->op != Op::Load || is_masked) && has_node(weight, is_made_here))
+          keep(*member, "weights", weight, zero(weight->type), weights_);
+      }
+    }
+  }
+
+  void make_product(Member& member) {
+    const Contraction::MaskOf mask_of = [&](const Expr& value) { return where_terms_count(member, {value}); };
+    // A register tile has no last dimension to run along, so its columns are those of its inner loop.
+    const bool is_in_registers = stage_.attachment && stage_.attachment->space == local;
+    member.product = std::make_unique<Contraction>(
+        stage_, std::span(loops()).subspan(layout_.first_shared), layout_.scope, member.terms[0], mask_of,
+        is_in_registers ? code_.shared_loops(false, member.loops) : code_.place_of(stage_.results[0]));
+    member.registers = make_totals(member, member.product->coordinates());
+    totals_[member.totals[0]] = member.product->in_loops(member.registers[0]);
+  }
+
+  /// `body` for each of the member's totals that the loops from `first` on reach.
+  Stmt for_each_total(const Member& member, size_t first, const Stmt& body) {
+    return code_.repeat_spatial(
+        first, member.product ? member.product->spread(body) : code_.share_out(body, member.loops),
+        member.loops);
+  }
+
+  /// What the member does with the terms of one point, or of one tile that threads share out.
+  Stmt take_in(const Member& member) {
+    if (member.product) {
+      const bool is_whole = start_ == layout_.first_shared && !is_rescaled(member);
+      return member.product->multiply(member.registers[0], is_whole);
+    }
+    Exprs terms = member.terms;
+    terms.push_back(where_terms_count(member, terms));
+    const Stmt before = extract_statements(terms, layout_.is_real && all_of(member.guards));
+    const Expr counts = terms.back();
+    terms.pop_back();
+    return code_.share_out(block({before, accumulate(*member.reducer, member.registers, terms, counts)}),
+                           member.loops, code_.shared_loops(true, member.loops));
+  }
+
+  Stmt all_reduce(const Member& member, size_t first) {
+    return for_each_total(member, first,
+                          make(AllReduce{member.reducer, member.registers, layout_.reduced_axes}));
+  }
+
+  /// `change`, which moves a running maximum on, between saving that and working out its factors.
+  Stmt advance(Member& maximum, size_t first, const Stmt& change) {
+    const Exprs innermost = code_.shared_loops(false, maximum.loops);
+    const Exprs previous = make_registers(maximum, "previous", maximum.totals, innermost);
+    Substitution known = totals_;
+    known[maximum.previous] = previous[0];
+    std::vector<Buffer> tiles = {previous[0]->buffer};
+    Substitution factor_of;
+    Stmts factors;
+    maximum.factors.clear();
+    for (const Rescaling& rescaling : maximum.rescalings) {
+      Expr& factor = factor_of[rescaling.factor];
+      if (!factor.defined()) {
+        Exprs value = substitute(code_.bind({rescaling.factor}, target_), known);
+        factor = make_registers(maximum, "factor", value, innermost)[0];
+        tiles.push_back(factor->buffer);
+        factors.push_back(extract_statements(value, boolean(false)));
+        factors.push_back(assign({factor}, value));
+      }
+      maximum.factors.push_back(factor);
+    }
+    return block({make(Produce{tiles, block({})}),
+                  for_each_total(maximum, first, assign(previous, maximum.registers)), change,
+                  for_each_total(maximum, first, block(factors))});
+  }
+
+  Stmt rescale(const Member& member, const Member& maximum, size_t first) {
+    Stmts code;
+    for (size_t n = 0; n < maximum.rescalings.size(); ++n) {
+      const size_t total =
+          std::ranges::find(member.totals, maximum.rescalings[n].total) - member.totals.begin();
+      if (total == member.totals.size()) continue;
+      const Expr& place = member.registers[total];
+      code.push_back(for_each_total(member, first, assign({place}, {place * maximum.factors[n]})));
+    }
+    return block(code);
+  }
+
+  /// The member's own loops. Threads that cooperate need the same maximum, since a product sums across them.
+  Stmt run_alone(Member& member, const Expr& bounded) {
+    const size_t first = member.own_from;
+    const Stmt loops =
+        code_.wrap(first, layout_.first_shared, take_in(member), member.loops, member.mask && bounded);
+    if (!member.is_running()) return loops;
+    return advance(member, first,
+                   layout_.is_cooperative() ? block({loops, all_reduce(member, first)}) : loops);
+  }
+
+  /// From the inside out. Each member joins the nest where its own loops begin.
+  Stmt update() {
+    const Expr bounded = substitute(stage_.may_count, layout_.axes);
+    Stmt inner = block({});
+    Expr any_counts = boolean(false);
+    for (size_t position = layout_.first_shared;; --position) {
+      Stmts code;
+      for (Member& member : members_) {
+        if (position == layout_.first_shared && member.is_running())
+          code.push_back(block(std::exchange(scores_, {})));
+        if (position == layout_.first_shared && (member.is_product || is_rescaled(member)))
+          code.push_back(block({block(std::exchange(scores_, {})), block(std::exchange(weights_, {}))}));
+        for (const Member& maximum : members_) {
+          if (maximum.own_from == position && rescales(maximum, member))
+            code.push_back(rescale(member, maximum, position));
+        }
+        if (member.own_from != position) continue;
+        code.push_back(run_alone(member, bounded));
+        any_counts = any_counts || member.mask;
+      }
+      code.push_back(inner);
+      if (position == start_) return block(code);
+      inner = code_.wrap(position - 1, position, block(code), code_.all_loops(), any_counts && bounded);
+    }
+  }
+
+  /// Each thread's sums are first brought to the maximum of all.
+  Stmt combine_across_threads(Member& member) {
+    if (member.product || (member.is_running() && layout_.is_cooperative())) return block({});
+    if (!member.is_running()) return all_reduce(member, start_);
+    Stmts code = {advance(member, start_, all_reduce(member, start_))};
+    for (const Member& other : members_) code.push_back(rescale(other, member, start_));
+    return block(code);
+  }
+
+  struct Masking {
+    Exprs guards;
+    Expr elsewhere;
+  };
+
+  StageCode& code_;
+  const Buffer& target_;
+  const Stage& stage_ = code_.stage;
+  const StageLoops& layout_ = code_.layout;
+  size_t start_ = code_.start_of_reduction();
+  std::vector<Member> members_;  // the stage's own is the last
+  Substitution totals_;          // where each is kept, in terms of the loops
+  Stmts scores_, weights_;
+  std::unordered_map<Expr, Masking> kept_under_;  // for the Loads of those
+};
+
+}  // namespace
+
+Stmt build_reductions(StageCode& code, const Buffer& target,
+                      const std::function<Stmt(const Substitution& totals)>& finish) {
+  return ReductionNest(code, target).build(finish);
+}
+
+}  // namespace lanewise::ir
