@@ -46,7 +46,8 @@ std::optional<ir::Substitution> match_axes(const Stage& consumer, const Stage& p
     if (result == producer.results.end()) continue;
     const ir::Substitution pairs = ir::zip(read->indices(), result->indices);
     const auto is_paired = [&](const ir::Axis& axis) {
-      return pairs.contains(axis.var) && pairs.at(axis.var)->var->extent == axis.extent;
+      return pairs.contains(axis.var) && pairs.at(axis.var)->op == ir::Op::Var &&
+             pairs.at(axis.var)->var->extent == axis.extent;
     };
     if (consumer.axes.size() != result->indices.size() || !std::ranges::all_of(consumer.axes, is_paired) ||
         (match && pairs != *match)) {
@@ -90,11 +91,12 @@ void merge_into_producer(Edit& edit, size_t consumer_index, size_t producer_inde
   const ir::Expr value = ir::substitute(ir::substitute(own.value, *axes), values);
   producer.results.push_back({own.buffer, ir::substitute(own.indices, *axes), dsl::checked(value).node()});
   const bool has_every_axis = own.indices.size() >= ir::rank_of(producer);
-  std::erase_if(producer.results, [&](const ir::Result& result) {
+  std::vector<ir::Result> kept = producer.results;  // a copy, since `reads_it` looks at the producer too
+  std::erase_if(kept, [&](const ir::Result& result) {
     const auto reads_it = [&](const Stage& other) {
       return &other != &stages[consumer_index] && ir::reads(other, result.buffer);
     };
-    if (result.buffer == own.buffer || (!has_every_axis && &result == producer.results.data()) ||
+    if (result.buffer == own.buffer || (!has_every_axis && result.buffer == producer.results[0].buffer) ||
         std::ranges::any_of(stages, reads_it) || ir::is_argument(edit.plan(), result.buffer)) {
       return false;
     }
@@ -104,6 +106,10 @@ void merge_into_producer(Edit& edit, size_t consumer_index, size_t producer_inde
     }
     return true;
   });
+  // The first result stands for the stage, so it cannot be a companion's.
+  if (has_every_axis && kept[0].buffer != producer.results[0].buffer && !producer.companions.empty())
+    std::ranges::rotate(kept, kept.end() - 1);
+  producer.results = std::move(kept);
   edit.recheck(producer);
   if (needed != between.end()) std::swap(producer, stages[consumer_index]);
   stages.erase(stages.begin() +

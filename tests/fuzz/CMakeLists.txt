@@ -6,11 +6,13 @@ target_link_libraries(fuzz_oracle PRIVATE lanewise::compiler fmt::fmt)
 add_test_program(oracle_tests oracle/oracle_test.cpp)
 target_link_libraries(oracle_tests PRIVATE fuzz_oracle)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp problems/*.cpp steps/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp online/*.cpp problems/*.cpp steps/*.cpp)
 add_executable(fuzz ${sources})
 target_link_libraries(fuzz PRIVATE fuzz_oracle test_support nlohmann_json::nlohmann_json)
 # So that it also runs from a folder that holds it and the libraries, on a machine with a GPU.
 set_target_properties(fuzz PROPERTIES BUILD_RPATH $ORIGIN)
 
 add_test(NAME Fuzz.Interpreter COMMAND fuzz --count 400 --runners simulate)
+add_test(NAME Fuzz.OnlineReductions COMMAND fuzz --first 2000000000 --count 40 --runners simulate)
+add_test(NAME Fuzz.CompiledOnlineReductions COMMAND fuzz --first 2000000040 --count 4 --runners compiled,build)
 add_test(NAME Fuzz.CompiledTargets COMMAND fuzz --first 400 --count 24 --runners compiled,build)

@@ -108,12 +108,8 @@ void draw_chained_product_steps(const Problem& problem, Session& session, Random
   const Tensors stages = session.schedule().stages();
   for (auto stage = stages.rbegin() + 1; stage != stages.rend(); ++stage) {
     if (random.percent(30) && step.compute_inline(*stage)) continue;
-    const ComputeAtOptions options = {.scope = random.percent(85) ? local : shared};
-    session.attempt("compute_at", {*stage}, {random.percent(85) ? j[0] : i[1]},
-                    [options](Schedule& s, const Tensors& t, const Loops& l) {
-                      s.compute_at(t[0], l[0], options);
-                      return std::nullopt;
-                    });
+    const Space space = random.percent(85) ? local : shared;
+    step.compute_at(*stage, random.percent(85) ? j[0] : i[1], {space});
   }
   step.tensorize(session.schedule().loops(stages[0])[0]);
   if (loops.size() == 3 && random.percent(90)) step.tensorize(i[2]);
@@ -124,10 +120,10 @@ void draw_chained_product_steps(const Problem& problem, Session& session, Random
       if (random.percent(50)) step.cache_shared(input, at);
       continue;
     }
-    session.attempt("cache_shared", {input}, {at},
-                    [](Schedule& s, const Tensors& t, const Loops& l) { return s.cache_shared(t[0], l[0]); });
+    step.cache_shared(input, at, {});
   }
   if (random.percent(75)) step.pipeline(j[0]);
+  if (random.percent(40)) step.overlap(stages[0]);
   if (random.percent(30)) step.cache_write(result, i[0]);
   for (int blind = random.one_of({0, 0, 0, 1, 3}); blind > 0; --blind) step.anything();
 }

@@ -38,7 +38,10 @@ Latitude latitude_of(const Schedule& complete, const std::string& runner) {
   Latitude latitude = runner.starts_with("simulate:") ? Latitude{}
                       : runner.starts_with("opencl")  ? Latitude{.function_ulps = 18, .division_ulps = 4}
                                                       : Latitude{.function_ulps = 6};
-  latitude.reorders_sums = !std::ranges::all_of(complete.plan().stages, reduces_in_order) ||
+  latitude.rescales = std::ranges::any_of(complete.plan().stages,
+                                          [](const ir::Stage& stage) { return !stage.companions.empty(); });
+  latitude.reorders_sums = latitude.rescales ||
+                           !std::ranges::all_of(complete.plan().stages, reduces_in_order) ||
                            std::ranges::count(complete.trace().steps, "rfactor", &Trace::Step::primitive) > 0;
   return latitude;
 }

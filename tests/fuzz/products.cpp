@@ -74,9 +74,7 @@ void draw_product_steps(const Problem& problem, Session& session, Random& random
     if (!in_warpgroups && random.percent(60)) {
       step.cache_shared(tensor, random.percent(70) ? k[0] : random.one_of(middle));
     } else if (in_warpgroups || random.percent(50)) {
-      session.attempt("cache_shared", {tensor}, {k[0]}, [](Schedule& s, const Tensors& t, const Loops& l) {
-        return s.cache_shared(t[0], l[0]);
-      });
+      step.cache_shared(tensor, k[0], {});
     }
   }
   if (random.percent(85)) step.pipeline(k[0]);

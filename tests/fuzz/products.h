@@ -6,7 +6,7 @@
 // Tensorized products, which blind steps on random computes would almost never reach.
 namespace lanewise::fuzz {
 
-/// From here on every seed is a product, and below it one in sixteen.
+/// From here up to the online reductions every seed is a product, and below it one in sixteen.
 inline constexpr uint64_t first_product_seed = 1'000'000'000;
 
 /// Its first two arguments are the operands, and its last has a batch, rows, columns and one reduction.

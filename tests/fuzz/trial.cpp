@@ -10,6 +10,8 @@
 #include "targets/build/build.h"
 #include "targets/build/completion.h"
 #include "tests/fuzz/fused_products.h"
+#include "tests/fuzz/online/problems.h"
+#include "tests/fuzz/online/steps.h"
 #include "tests/fuzz/products.h"
 #include "tests/fuzz/steps/tactics.h"
 #include "tests/fuzz/steps/work.h"
@@ -20,7 +22,7 @@ namespace {
 using testing::Placement;
 
 /// The work that steps may add, and the most that is interpreted.
-constexpr double spare_work = 1e6, most_work = 3e7;
+constexpr double spare_work = 1e6, most_work = 3e7, most_online_work = 3e8;
 
 bool is_product(uint64_t seed) { return seed % 16 == 15 || seed >= first_product_seed; }
 
@@ -32,8 +34,16 @@ Problem draw_any_product(uint64_t seed, Random& random) {
   return (seed + seed / 16) % 8 == 1 ? draw_routed_product(random) : draw_product(random);
 }
 
+Problem draw_any_problem(uint64_t seed, Style style, Random& random) {
+  if (seed >= first_online_seed) return draw_online_problem(random);
+  if (is_product(seed)) return draw_any_product(seed, random);
+  return draw_problem(random, style == Style::large ? Scale::large : Scale::small);
+}
+
 Style draw_style(uint64_t seed, Random& random) {
   const int choice = random.below(100);
+  if (seed >= first_online_seed)
+    return choice < 15 ? Style::automatic : choice < 45 ? Style::knobs : Style::steps;
   if (choice < 6 && !is_product(seed)) return Style::large;
   return choice < 22 ? Style::automatic : choice < 34 ? Style::knobs : Style::steps;
 }
@@ -84,9 +94,7 @@ Trial::Trial(uint64_t seed)
     : seed_(seed),
       random_(Random(seed).bits()),
       style_(draw_style(seed, random_)),
-      problem_(is_product(seed)
-                   ? draw_any_product(seed, random_)
-                   : draw_problem(random_, style_ == Style::large ? Scale::large : Scale::small)),
+      problem_(draw_any_problem(seed, style_, random_)),
       placement_(random_.percent(20) ? random_.one_of({Placement::misaligned, Placement::strided})
                                      : Placement::packed),
       unscheduled_(problem_.schedule()),
@@ -94,7 +102,10 @@ Trial::Trial(uint64_t seed)
       judge_(problem_, placement_) {
   if (style_ != Style::steps) return;
   if (is_product(seed)) {
-    (is_chained(seed) ? draw_chained_product_steps : draw_product_steps)(problem_, session_, random_);
+    const auto draw = seed >= first_online_seed ? draw_online_steps
+                      : is_chained(seed)        ? draw_chained_product_steps
+                                                : draw_product_steps;
+    draw(problem_, session_, random_);
     return;
   }
   session_ = Session(unscheduled_,
@@ -120,7 +131,7 @@ Schedule Trial::schedule_for(const Machine& machine) const {
   Settings settings;
   for (int round = 0; round < 3; ++round) {
     Knobs knobs(settings);
-    schedule = dsl::apply_recipes(unscheduled_, machine, knobs);
+    schedule = dsl::apply_recipes(unscheduled_, machine, knobs, {problem_.precision});
     const size_t known = settings.size();
     for (const Knobs::Knob& knob : knobs.asked())
       settings.emplace(knob.name, random.percent(65) ? random.one_of(knob.options) : knob.chosen);
@@ -147,7 +158,8 @@ Verdict Trial::judge_on(const std::string& runner) {
     const Schedule complete = dsl::apply_recipes(schedule, machine);
     const bool simulates = runner.starts_with("simulate:");
     if (runner.starts_with("build:") || style_ == Style::large ||
-        (simulates && work_of(complete, problem_.sizes) > most_work)) {
+        (simulates &&
+         work_of(complete, problem_.sizes) > (seed_ >= first_online_seed ? most_online_work : most_work))) {
       simulates ? lower_each_variant(schedule, machine) : static_cast<void>(build(schedule, target));
       return {only_built, runner};
     }

@@ -138,8 +138,14 @@ class Evaluator {
     }
     std::array<Possible, 3> operands;
     for (size_t n = 0; n < cell.operands.size(); ++n) operands[n] = value(*cell.operands[n]);
-    return apply(term.op, term.operands[0]->type, term.type, std::span(operands).first(cell.operands.size()),
-                 latitude_);
+    if (term.is_approximate || (latitude_.rescales && (term.op == Op::Exp || term.op == Op::Exp2)))
+      return approximated(term.op, term.type, operands[0]);
+    const DType from = term.operands[0]->type;
+    const bool narrows =
+        term.op == Op::Cast && is_float(from) && is_float(term.type) && size_of(term.type) < size_of(from);
+    if (latitude_.rescales && narrows && operands[0].low < operands[0].high)
+      return narrowed_at_any_scale(operands[0], term.type);
+    return apply(term.op, from, term.type, std::span(operands).first(cell.operands.size()), latitude_);
   }
 
   /// Visits each point of some axes with its row-major position. False if an extent may be any.
@@ -161,7 +167,13 @@ class Evaluator {
   }
 
   bool for_each_point(const Cell& reduction, const std::function<void(int64_t)>& visit) {
-    return for_each_point(std::span(reduction.operands).subspan(1), 0, visit);
+    bool is_mask_known = true;
+    const auto unless_masked = [&](int64_t position) {
+      const std::optional<int64_t> counts = value(*reduction.operands[1]).integer;
+      is_mask_known &= counts.has_value();
+      if (counts == 1) visit(position);
+    };
+    return for_each_point(std::span(reduction.operands).subspan(2), 0, unless_masked) && is_mask_known;
   }
 
   Possible reduce(const Cell& reduction) {

@@ -164,21 +164,50 @@ Possible apply(Op op, DType from, DType to, std::span<const Possible> operands, 
   return is_float(to) ? float_result(op, to, operands, latitude) : integer_of_floats(op, to, operands);
 }
 
+Possible approximated(Op op, DType type, const Possible& x) {
+  Possible result =
+      float_result(op, type, std::array{x}, {.function_ulps = op == Op::Tanh ? 1 << 13 : 1 << 9});
+  if (!result.has_numbers()) return result;
+  if (op != Op::Tanh && !(result.low > 0)) result.low = 0;
+  const Format format = format_of(type);
+  for (const double end : {result.low, result.high}) {
+    if (std::abs(end) < std::ldexp(format.least, format.digits)) result.include(std::copysign(0.0, end));
+  }
+  return result;
+}
+
+Possible narrowed_at_any_scale(const Possible& x, DType type) {
+  const Format format = format_of(type);
+  Possible result;
+  for (const double point : Landmarks(x)) {
+    result.include(rounded(point, type));
+    if (point == 0 || !std::isfinite(point)) continue;
+    const double error = std::max(std::ldexp(std::abs(point), -format.digits), format.least / 2);
+    for (const double size : {std::max(std::abs(point) - error, 0.0), std::abs(point) + error})
+      result.include(std::copysign(size, point));
+  }
+  return result;
+}
+
 void UnorderedSum::add(const Possible& a, const Possible& b) {
   ++count_;
   const bool is_exact = a.is_exact(f64) && b.is_exact(f64);
   long double low = INFINITY, high = -INFINITY;  // whose exponents hold any product of two f64
+  Possible special;
   for_each_landmark(std::array{a, b}, [&](double x, double y, double) {
     const long double product = static_cast<long double>(x) * y;
     if (std::isfinite(product)) {
       low = std::min(low, product);
       high = std::max(high, product);
-    } else if (is_exact || !a.has_numbers() || !b.has_numbers()) {
-      special_ += static_cast<double>(product);
     } else {
-      is_open_ = true;
+      special.include(static_cast<double>(product));
     }
   });
+  if (special.may_be_nan || special.has_numbers()) {
+    const bool is_certain = low > high && !(special.low < special.high);
+    if (is_certain) special_ = float_result(Op::Add, f64, std::array{special_, special}, {});
+    is_open_ |= !is_certain;
+  }
   if (low > high || (low == 0 && high == 0)) return;
   low_ += low;
   high_ += high;
@@ -191,9 +220,9 @@ Possible UnorderedSum::total(DType type) const {
   // Twice the rounding of each step, since matrix units truncate.
   const long double error =
       static_cast<long double>(count_ + 1) * (std::ldexp(magnitude_, 1 - format.digits) + format.least);
-  if (std::isnan(special_)) return Possible::exactly({.real = NAN}, type);
+  if (!special_.has_numbers()) return Possible::exactly({.real = NAN}, type);
   if (is_open_ || magnitude_ + error > format.greatest) return Possible::anything();
-  if (special_ != 0) return Possible::exactly({.real = special_}, type);
+  if (special_.low != 0) return special_;
   const bool never_rounds = unit_ >= format.least && magnitude_ < std::ldexp(unit_, format.digits - 1);
   if (never_rounds) return Possible::exactly({.real = static_cast<double>(low_)}, type);
   return {rounded(static_cast<double>(low_ - error), type),

@@ -16,6 +16,7 @@ struct Latitude {
   int function_ulps = 0;  // 0 for the C library's result in f64, rounded
   int division_ulps = 0;  // of `/` and `sqrt`
   bool reorders_sums = false;
+  bool rescales = false;  // weights are computed, and narrowed, against a running maximum
 
   auto operator<=>(const Latitude&) const = default;
 };
@@ -42,6 +43,11 @@ Possible either(Possible a, const Possible& b);
 /// Any lane-wise operation but Select, on operands of the type `from`.
 Possible apply(ir::Op op, DType from, DType to, std::span<const Possible> operands, const Latitude& latitude);
 
+/// Exp, Exp2 or Tanh, as the hardware approximates it or as a product of rescalings.
+Possible approximated(ir::Op op, DType type, const Possible& x);
+/// What is left of `x` if it is narrowed to `type` at a scale of 1 or more, and then scaled back.
+Possible narrowed_at_any_scale(const Possible& x, DType type);
+
 /// A sum of floats that are added in any order, each a product that may have been rounded or not.
 class UnorderedSum {
  public:
@@ -51,7 +57,7 @@ class UnorderedSum {
  private:
   long double low_ = 0, high_ = 0, magnitude_ = 0;  // of the finite terms
   long double unit_ = INFINITY;                     // a power of two that divides them all, or 0
-  double special_ = 0;                              // the sum of the others
+  Possible special_ = {0, 0};                       // the sum of the others
   bool is_open_ = false;                            // some term may be finite or not
   int64_t count_ = 0;
 };

@@ -3,6 +3,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "dsl/language/fast.h"
+
 namespace lanewise::fuzz {
 namespace {
 
@@ -21,13 +23,15 @@ DType common_type(const Term& a, const Term& b) {
 
 using Reduce = Expr (*)(const Expr&, const ReduceAxes&);
 
-Term::Node reduction(Reduce function, Op combine, const Term& x, const Axes& axes) {
+Term::Node reduction(Reduce function, Op combine, const Term& x, const Axes& axes,
+                     const std::optional<Term>& where) {
   ReduceAxes declared;
-  Terms operands = {x};
+  Terms operands = {x, where.value_or(1)};
   for (const Axis& axis : axes) {
     declared.push_back(axis.declared);
     operands.insert(operands.end(), {axis.index, axis.extent});
   }
+  if (where) declared = declared.where((*where)->expr);
   return {.expr = function(x->expr, declared), .op = Op::Reduce, .operands = operands, .combine = combine};
 }
 
@@ -81,6 +85,12 @@ Term unary(Op op, const Term& x) {
                                                                   {Op::Tanh, tanh},
                                                                   {Op::Erf, erf}};
   return Term({.expr = functions.at(op)(x->expr), .op = op, .type = x->type, .operands = {x}});
+}
+
+Term approximate(Op op, const Term& x) {
+  const auto function = op == Op::Exp ? fast::exp : op == Op::Exp2 ? fast::exp2 : fast::tanh;
+  return Term(
+      {.expr = function(x->expr), .op = op, .type = x->type, .operands = {x}, .is_approximate = true});
 }
 
 Term binary(Op op, const Term& a, const Term& b) {
@@ -137,18 +147,18 @@ Term fma(const Term& a, const Term& b, const Term& c) {
                .operands = {a, promoted(b, a->type), promoted(c, a->type)}});
 }
 
-Term reduce(Op combine, const Term& x, const Axes& axes) {
+Term reduce(Op combine, const Term& x, const Axes& axes, const std::optional<Term>& where) {
   static const std::map<Op, Reduce> functions = {{Op::Add, sum},          {Op::Mul, prod},
                                                  {Op::Min, reduce_min},   {Op::Max, reduce_max},
                                                  {Op::FMin, reduce_fmin}, {Op::FMax, reduce_fmax}};
-  Term::Node node = reduction(functions.at(combine), combine, x, axes);
+  Term::Node node = reduction(functions.at(combine), combine, x, axes, where);
   node.type = combine == Op::Add && size_of(x->type) < 4 ? i64 : x->type;
   node.operands[0] = promoted(x, node.type);
   return Term(std::move(node));
 }
 
-Term position_of(Op extreme, const Term& x, const Axes& axes) {
-  Term::Node node = reduction(extreme == Op::Max ? argmax : argmin, extreme, x, axes);
+Term position_of(Op extreme, const Term& x, const Axes& axes, const std::optional<Term>& where) {
+  Term::Node node = reduction(extreme == Op::Max ? argmax : argmin, extreme, x, axes, where);
   node.gives_position = true;
   return Term(std::move(node));
 }

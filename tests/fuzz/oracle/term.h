@@ -39,11 +39,12 @@ struct Term::Node {
   Expr expr;
   Op op = Op::Const;
   DType type = i64;
-  Terms operands;               // of a Reduce: its term, then the index and the extent of each axis
+  Terms operands;               // of a Reduce: its term, its mask, then the index and the extent of each axis
   ir::Scalar value;             // of a Const. A size is one too, whose value only `expr` does not know
   int tensor = -1;              // that a Load reads
   Op combine = Op::Add;         // of a Reduce
   bool gives_position = false;  // as argmax does
+  bool is_approximate = false;  // a function of lanewise::fast
   bool is_literal = false;
   uint64_t index_filter = 0;  // has a bit for each Var below, which some share
 };
@@ -62,14 +63,16 @@ Axis axis(const Term& extent, const std::string& name);
 std::vector<Expr> exprs_of(const Terms& terms);
 
 Term unary(Op op, const Term& x);
+/// fast::exp, exp2 or tanh.
+Term approximate(Op op, const Term& x);
 Term binary(Op op, const Term& a, const Term& b);
 Term cast(const Term& x, DType type);
 Term select(const Term& condition, const Term& a, const Term& b);
 Term fma(const Term& a, const Term& b, const Term& c);
 /// A sum of narrow integers never wraps, so it is an i64 here: cast it before any other use.
-Term reduce(Op combine, const Term& x, const Axes& axes);
+Term reduce(Op combine, const Term& x, const Axes& axes, const std::optional<Term>& where = {});
 /// argmin or argmax.
-Term position_of(Op extreme, const Term& x, const Axes& axes);
+Term position_of(Op extreme, const Term& x, const Axes& axes, const std::optional<Term>& where = {});
 
 inline Term operator+(const Term& a, const Term& b) { return binary(Op::Add, a, b); }
 inline Term operator-(const Term& a, const Term& b) { return binary(Op::Sub, a, b); }

@@ -43,8 +43,10 @@ Term Arithmetic::float_function(const Term& x) {
   Term argument = stays_whole_ ? shrink(x) : x;
   if (op == Op::Pow || (needs_positive && random_.percent(85)))
     argument = fuzz::unary(Op::Abs, argument) + 0.5;
-  const Term result =
-      op == Op::Pow ? fuzz::binary(op, argument, random_.one_of({1.7, -0.3})) : fuzz::unary(op, argument);
+  const bool is_fast = (op == Op::Exp || op == Op::Exp2 || op == Op::Tanh) && random_.percent(25);
+  const Term result = op == Op::Pow ? fuzz::binary(op, argument, random_.one_of({1.7, -0.3}))
+                      : is_fast     ? approximate(op, argument)
+                                    : fuzz::unary(op, argument);
   return stays_whole_ ? fuzz::unary(Op::Round, 3 * result) : result;
 }
 
@@ -110,12 +112,12 @@ Term Arithmetic::binary(const Term& a, const Term& b) {
   }
 }
 
-Term Arithmetic::sum(const Term& x, const Axes& axes) {
+Term Arithmetic::sum(const Term& x, const Axes& axes, const std::optional<Term>& where) {
   if (is_float(type_)) {
     // Whether such a term is a product, and fuses, is not defined.
-    return fuzz::reduce(Op::Add, has_vanished(x) ? x + 2 : x, axes);
+    return fuzz::reduce(Op::Add, has_vanished(x) ? x + 2 : x, axes, where);
   }
-  return convert(fuzz::reduce(Op::Add, fit_to_sum(x), axes));
+  return convert(fuzz::reduce(Op::Add, fit_to_sum(x), axes, where));
 }
 
 Term Arithmetic::dot(const Term& a, const Term& b, const Axes& axes) {
@@ -123,26 +125,26 @@ Term Arithmetic::dot(const Term& a, const Term& b, const Axes& axes) {
   return convert(fuzz::reduce(Op::Add, cast(fit_to_sum(a), i32) * cast(fit_to_sum(b), i32), axes));
 }
 
-Term Arithmetic::reduce(const Term& x, const Axes& axes) {
+Term Arithmetic::reduce(const Term& x, const Axes& axes, const std::optional<Term>& where) {
   const Op extreme = random_.one_of({Op::Min, Op::Max});
   switch (random_.below(10)) {
     case 0: {  // powers of two, or odd integers, so that the product keeps something of each term
       const Term factor = is_float(type_)
                               ? convert(select(x > 2, 2, select(x < 0, -1, 1)))
                               : fuzz::binary(Op::Or, cast(x, size_of(type_) < 4 ? i32 : type_), 1);
-      return convert(fuzz::reduce(Op::Mul, factor, axes));
+      return convert(fuzz::reduce(Op::Mul, factor, axes, where));
     }
     case 1:
     case 2:
     case 3:
-      return fuzz::reduce(extreme, x, axes);
+      return fuzz::reduce(extreme, x, axes, where);
     case 4:
-      if (!is_float(type_)) return convert(fuzz::reduce(Op::Add, x > 1, axes));
-      return fuzz::reduce(extreme == Op::Min ? Op::FMin : Op::FMax, x, axes);
+      if (!is_float(type_)) return convert(fuzz::reduce(Op::Add, x > 1, axes, where));
+      return fuzz::reduce(extreme == Op::Min ? Op::FMin : Op::FMax, x, axes, where);
     case 5:
-      return convert(position_of(extreme, x, axes));
+      return convert(position_of(extreme, x, axes, where));
     default:
-      return sum(x, axes);
+      return sum(x, axes, where);
   }
 }
 

@@ -21,9 +21,9 @@ class Arithmetic {
   Term binary(const Term& a, const Term& b);
   Term condition(const Term& a, const Term& b);
 
-  Term sum(const Term& x, const Axes& axes);
+  Term sum(const Term& x, const Axes& axes, const std::optional<Term>& where = {});
   Term dot(const Term& a, const Term& b, const Axes& axes);
-  Term reduce(const Term& x, const Axes& axes);
+  Term reduce(const Term& x, const Axes& axes, const std::optional<Term>& where = {});
 
  private:
   Term float_function(const Term& x);

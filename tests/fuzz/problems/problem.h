@@ -13,6 +13,7 @@ struct Problem {
   std::vector<Source> arguments;
   ScheduleOptions options;
   Flavour flavour = Flavour::whole;
+  Precision precision = Precision::exact;  // that drawn steps and knobs may ask for
   bool uses_f64 = false;
   std::map<std::string, int64_t> sizes;  // of each size_var, at the call
   std::vector<std::string> kinds;        // what was drawn, for the summary

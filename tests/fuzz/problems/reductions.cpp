@@ -113,7 +113,27 @@ class Reductions {
       --depth_;
       term = chain_.math().binary(term, inner);
     }
-    return chain_.math().reduce(term, axes);
+    if (!random_.percent(30)) return chain_.math().reduce(term, axes);
+    chain_.note("masked reduction");
+    return chain_.math().reduce(term, axes, draw_mask(scope, random_.one_of(axes).index));
+  }
+
+  /// Mostly one that bounds the loop over `index`, from below or above.
+  Term draw_mask(const Scope& scope, const Term& index) {
+    const int choice = random_.below(10);
+    if (choice == 0) return draw_condition(scope);
+    if (choice <= 2) {
+      const Term first = draw_mask(scope, index), second = draw_mask(scope, index);
+      return random_.percent(65) ? first && second : first || second;
+    }
+    const Term base = choice == 3   ? random_.one_of(scope.shape)
+                      : choice <= 5 ? cast(datum(scope, {-2, 0, 1, 3, 9, 20, 1 << 30}), i64)
+                                    : random_.one_of(scope.indices);
+    const int factor = random_.one_of({1, 1, 1, 2, -1}), shift = random_.between(-3, 6);
+    const int divisor = random_.one_of({1, 1, 1, 3, 4});
+    const Term left = index / divisor, right = base * factor + shift;
+    const Op op = random_.one_of({Op::Lt, Op::Lt, Op::Le, Op::Le, Op::Eq, Op::Ne});
+    return random_.percent(50) ? binary(op, left, right) : binary(op, right, left);
   }
 
   Term of_another_input() {

@@ -67,7 +67,10 @@ void Primitives::persistent(const Loop& loop) {
 }
 
 void Primitives::tensorize(const Loop& loop) {
-  const Precision precision = random_.one_of({Precision::tf32, Precision::split});
+  tensorize(loop, random_.one_of({Precision::tf32, Precision::split}));
+}
+
+void Primitives::tensorize(const Loop& loop, Precision precision) {
   attempt("tensorize", {}, {loop}, [=](Schedule& s, auto&, auto& l) { s.tensorize(l[0], {precision}); });
 }
 
@@ -81,6 +84,11 @@ std::optional<Tensor> Primitives::cache_shared(const Tensor& tensor, const Loop&
   if (random_.percent(35)) options.order = random_.permutation(tensor.shape().size());
   if (random_.percent(35))
     options.layout = random_.one_of({plain, padded(1), padded(4), swizzled(1), swizzled(4)});
+  return cache_shared(tensor, at, options);
+}
+
+std::optional<Tensor> Primitives::cache_shared(const Tensor& tensor, const Loop& at,
+                                               const SharedCacheOptions& options) {
   const auto apply = [options](Schedule& s, auto& t, auto& l) { return s.cache_shared(t[0], l[0], options); };
   if (!attempt(with_slide("cache_shared", options.slide), {tensor}, {at}, apply)) return std::nullopt;
   return session_.new_tensor();
@@ -102,8 +110,26 @@ void Primitives::cache_write(const Tensor& tensor, const Loop& at) {
 bool Primitives::compute_at(const Tensor& tensor, const Loop& at) {
   ComputeAtOptions options = {.slide = random_.percent(30)};
   if (random_.percent(25)) options.scope = random_.one_of({local, shared});
+  return compute_at(tensor, at, options);
+}
+
+bool Primitives::compute_at(const Tensor& tensor, const Loop& at, const ComputeAtOptions& options) {
   return attempt(with_slide("compute_at", options.slide), {tensor}, {at},
                  [options](Schedule& s, auto& t, auto& l) { s.compute_at(t[0], l[0], options); });
+}
+
+bool Primitives::compute_with(const Tensor& tensor, const Loop& at) {
+  return attempt("compute_with", {tensor}, {at},
+                 [](Schedule& s, auto& t, auto& l) { s.compute_with(t[0], l[0]); });
+}
+
+bool Primitives::clone_in(const Tensor& tensor, const Tensor& reader) {
+  return attempt("clone_in", {tensor, reader}, {},
+                 [](Schedule& s, auto& t, auto&) { return s.clone_in(t[0], t[1]); });
+}
+
+void Primitives::overlap(const Tensor& tensor) {
+  attempt("overlap", {tensor}, {}, [](Schedule& s, auto& t, auto&) { s.overlap(t[0]); });
 }
 
 bool Primitives::reverse_compute_at(const Tensor& tensor, const Loop& at) {
@@ -120,8 +146,8 @@ bool Primitives::reverse_compute_inline(const Tensor& tensor) {
                  [](Schedule& s, auto& t, auto&) { s.reverse_compute_inline(t[0]); });
 }
 
-void Primitives::rfactor(const Loop& loop) {
-  attempt("rfactor", {}, {loop}, [](Schedule& s, auto&, auto& l) { return s.rfactor(l[0]); });
+bool Primitives::rfactor(const Loop& loop) {
+  return attempt("rfactor", {}, {loop}, [](Schedule& s, auto&, auto& l) { return s.rfactor(l[0]); });
 }
 
 void Primitives::extract_reduction(const Tensor& tensor) {
@@ -158,6 +184,8 @@ void Primitives::anything() {
       [&] { compute_at(tensor, loop); },
       [&] { reverse_compute_at(tensor, loop); },
       [&] { random_.percent(50) ? compute_inline(stage) : reverse_compute_inline(stage); },
+      [&] { compute_with(tensor, loop); },
+      [&] { random_.percent(70) ? static_cast<void>(clone_in(tensor, stage)) : overlap(stage); },
       [&] { extract_reduction(stage); },
       [&] { rfactor(loop); }};
   random_.one_of(choices)();

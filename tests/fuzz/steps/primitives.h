@@ -20,15 +20,21 @@ class Primitives {
   void bind(const Loop& loop, ThreadAxis axis);
   void persistent(const Loop& loop);
   void tensorize(const Loop& loop);
+  void tensorize(const Loop& loop, Precision precision);
   void pipeline(const Loop& loop);
   std::optional<Tensor> cache_shared(const Tensor& tensor, const Loop& at);
+  std::optional<Tensor> cache_shared(const Tensor& tensor, const Loop& at, const SharedCacheOptions& options);
   std::optional<Tensor> cache_local(const Tensor& tensor, const Loop& at);
   void cache_write(const Tensor& tensor, const Loop& at);
   bool compute_at(const Tensor& tensor, const Loop& at);
+  bool compute_at(const Tensor& tensor, const Loop& at, const ComputeAtOptions& options);
+  bool compute_with(const Tensor& tensor, const Loop& at);
+  bool clone_in(const Tensor& tensor, const Tensor& reader);
+  void overlap(const Tensor& tensor);
   bool reverse_compute_at(const Tensor& tensor, const Loop& at);
   bool compute_inline(const Tensor& tensor);
   bool reverse_compute_inline(const Tensor& tensor);
-  void rfactor(const Loop& loop);
+  bool rfactor(const Loop& loop);
   void extract_reduction(const Tensor& tensor);
 
   /// Any primitive, on any loops and tensors.

@@ -90,12 +90,24 @@ class Tactics {
     while (count-- > 0) step_.anything();
   }
 
+  void take_companions(const Tensor& host) {
+    for (const Tensor& guest : random_.shuffled(schedule().stages())) {
+      if (stage_of(host) == nullptr || guest == host || random_.percent(30)) continue;
+      const Loops places = scalar_loops(host);
+      if (!places.empty()) step_.compute_with(guest, random_.one_of(places));
+    }
+  }
+
   void restructure(const Tensor& tensor) {
     if (stage_of(tensor) == nullptr) return;
     if (!readers_of(tensor).empty() && random_.percent(18) && step_.compute_inline(tensor)) return;
     if (tensor != schedule().stages().front() && random_.percent(15) && step_.reverse_compute_inline(tensor))
       return;
     if (random_.percent(25)) step_.extract_reduction(tensor);
+    if (const Tensors readers = readers_of(tensor); readers.size() > 1 && random_.percent(25))
+      step_.clone_in(tensor, random_.one_of(readers));
+    if (random_.percent(25)) take_companions(tensor);
+    if (stage_of(tensor) == nullptr) return;
     const Loops reductions = loops_of_kind(tensor, ir::AxisKind::reduction);
     if (!reductions.empty() && random_.percent(18))
       step_.rfactor(random_.one_of(step_.split(random_.one_of(reductions))));
@@ -111,7 +123,9 @@ class Tactics {
       }
     }
     tile(tensor, true);
+    if (random_.percent(25)) take_companions(tensor);
     for (const Tensor& reader : readers) {
+      if (stage_of(tensor) == nullptr || stage_of(reader) == nullptr) continue;
       const Loops places = scalar_loops(tensor);
       if (!ir::is_elementwise(*stage_of(reader)) || places.empty()) continue;
       for (int tries = 0; tries < 2; ++tries) {
