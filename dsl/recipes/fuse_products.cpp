@@ -10,17 +10,47 @@
 namespace lanewise::dsl {
 namespace {
 
-/// Whether it is a product of which one factor changes with the stage's own reduction, and the other not.
-bool is_scores_in_terms(const ir::Stage& stage, const ir::Expr& reduction) {
-  const ir::Reduction parts = ir::reduction_of(reduction);
-  if (!stage.reducer || parts.axes.size() != 1 || !is_long(reduction)) return false;
+/// Whether `e` is a long sum of products, of which one factor changes with `key` and the other not.
+bool is_scores_along(const ir::Expr& key, const ir::Expr& e) {
+  if (e->op != ir::Op::Reduce || !is_long(e)) return false;
+  const ir::Reduction parts = ir::reduction_of(e);
+  if (parts.axes.size() != 1) return false;
   ir::Stage product = {.axes = {{parts.axes[0], parts.extents[0], ir::AxisKind::reduction}},
                        .reducer = parts.reducer,
                        .terms = parts.values};
   for (const ir::Expr& term : parts.values) product.totals.push_back(ir::variable("total", term->type));
   const auto factors = factors_of(product);
-  return factors &&
-         ir::uses((*factors)[0], stage.axes.back().var) != ir::uses((*factors)[1], stage.axes.back().var);
+  return factors && ir::uses((*factors)[0], key) != ir::uses((*factors)[1], key);
+}
+
+/// The number of the first serial reduction that is `wanted`.
+std::optional<int> find_serial(const ir::Stage& stage, const std::function<bool(const ir::Expr&)>& wanted) {
+  const ir::Exprs reductions = serial_reductions(stage);
+  const auto found = std::ranges::find_if(reductions, wanted);
+  if (found == reductions.end() || !is_free(stage) || ir::ordered_axis(stage)) return std::nullopt;
+  return static_cast<int>(found - reductions.begin());
+}
+
+std::optional<int> scores_in_terms(const ir::Stage& stage) {
+  return find_serial(
+      stage, [&](const ir::Expr& e) { return stage.reducer && is_scores_along(stage.axes.back().var, e); });
+}
+
+bool reduces_scores(const ir::Expr& reduction) {
+  const ir::Expr key = ir::reduction_of(reduction).axes.back();
+  return ir::has_node(reduction,
+                      [&](const ir::Expr& e) { return e != reduction && is_scores_along(key, e); });
+}
+
+/// Whether a formula only moves a tensor's elements, or only widens and scales them.
+bool is_view(const ir::Expr& value) {
+  if (value->op == ir::Op::Load) return true;
+  const auto is_scale = [](const ir::Expr& e) { return !e->reads_memory; };
+  if (value->op == ir::Op::Cast)
+    return value->dtype() == f32 && is_float(value->args[0]->dtype()) && value->args[0]->op == ir::Op::Load;
+  if (value->op != ir::Op::Mul && value->op != ir::Op::Div) return false;
+  const ir::Expr& scaled = value->args[value->op == ir::Op::Mul && is_scale(value->args[0]) ? 1 : 0];
+  return std::ranges::any_of(value->args, is_scale) && scaled->op != ir::Op::Load && is_view(scaled);
 }
 
 class Fusion {
@@ -30,17 +60,33 @@ class Fusion {
 
   bool run() {
     bool has_fused = false;
-    for (const Tensor& tensor : s_.stages()) {
-      const ir::Stage* stage = ir::producer_of(s_.plan(), tensor.buffer());
-      if (stage == nullptr || !is_free(*stage) || !stage->reducer) continue;
-      const bool holds_scores = scores_in_terms(*stage) >= 0;
-      if (holds_scores || may_be_scores(s_, *stage))
-        has_fused |= attempt(s_, [&] { return fuse(holds_scores ? extract_scores(tensor) : tensor); });
-    }
+    const auto try_each = [&](const std::vector<Tensor>& tensors, bool (Fusion::*steps)(const Tensor&)) {
+      for (const Tensor& tensor : tensors) has_fused |= (this->*steps)(tensor);
+    };
+    try_each(s_.stages(), &Fusion::fuse_nested);
+    // A product can be the scores of one fusion or a host of another, so the largest go first.
+    std::vector<Tensor> stages = s_.stages();
+    std::ranges::stable_sort(stages, std::greater(),
+                             [](const Tensor& tensor) { return typical_elements(tensor.buffer()); });
+    try_each(stages, &Fusion::fuse_stored);
     return has_fused;
   }
 
  private:
+  /// Of scores that are written inside a reduction of the stage.
+  bool fuse_nested(const Tensor& tensor) {
+    const ir::Stage* stage = ir::producer_of(s_.plan(), tensor.buffer());
+    if (stage == nullptr) return false;
+    if (scores_in_terms(*stage)) return attempt(s_, [&] { return fuse(extract_scores(tensor)); });
+    const std::optional<int> number = find_serial(*stage, reduces_scores);
+    return number && attempt(s_, [&] { return fuse(extract_scores(s_.extract_reduction(tensor, *number))); });
+  }
+
+  bool fuse_stored(const Tensor& tensor) {
+    const ir::Stage* stage = ir::producer_of(s_.plan(), tensor.buffer());
+    return stage != nullptr && may_be_scores(s_, *stage) && attempt(s_, [&] { return fuse(tensor); });
+  }
+
   [[nodiscard]] const ir::Stage& stage_of(const Tensor& tensor) const {
     return *ir::producer_of(s_.plan(), tensor.buffer());
   }
@@ -52,22 +98,22 @@ class Fusion {
     return found;
   }
 
-  static int scores_in_terms(const ir::Stage& stage) {
-    const ir::Exprs reductions = serial_reductions(stage);
-    const auto found =
-        std::ranges::find_if(reductions, [&](const ir::Expr& e) { return is_scores_in_terms(stage, e); });
-    return found == reductions.end() ? -1 : static_cast<int>(found - reductions.begin());
+  [[nodiscard]] std::optional<FusedProduct> product_of(const Tensor& host, const Tensor& scores) const {
+    return as_fused_product(s_, Structure(s_, stage_of(host)), scores);
   }
 
   /// Other stages that hold the same scores come to read them too.
   Tensor extract_scores(const Tensor& tensor) {
-    const Tensor scores = s_.extract_reduction(tensor, scores_in_terms(stage_of(tensor)));
+    const Tensor scores = s_.extract_reduction(tensor, scores_in_terms(stage_of(tensor)).value_or(0));
+    const auto take_from = [&](const Tensor& other) {
+      const std::optional<int> number = scores_in_terms(stage_of(other));
+      return number && attempt(s_, [&] { return s_.extract_reduction(other, *number) == scores; });
+    };
     for (const Tensor& other : s_.stages()) {
-      const auto reads_the_same = [&] {
-        const int number = is_free(stage_of(other)) ? scores_in_terms(stage_of(other)) : -1;
-        return number >= 0 && s_.extract_reduction(other, number) == scores;
-      };
-      while (scores_in_terms(stage_of(other)) >= 0 && attempt(s_, reads_the_same)) {
+      while (const std::optional<int> number = find_serial(stage_of(other), reduces_scores)) {
+        if (!attempt(s_, [&] { return take_from(s_.extract_reduction(other, *number)); })) break;
+      }
+      while (take_from(other)) {
       }
     }
     return scores;
@@ -88,31 +134,75 @@ class Fusion {
     }
   }
 
-  /// A stage that only moves data would keep TMA from the tensor behind it.
-  void inline_views(const Tensor& reader) {
-    for (const ir::Expr& read : ir::loads_in(stage_of(reader))) {
-      const ir::Stage* view = ir::producer_of(s_.plan(), read->buffer);
-      if (view == nullptr || !ir::is_elementwise(*view) || !is_movable(s_, *view) ||
-          view->results[0].value->op != ir::Op::Load)
-        continue;
-      s_.compute_inline(Tensor(read->buffer));
-      return inline_views(reader);
+  /// Afterwards each reader either reduces the scores in its loops, or is a formula that picks a few.
+  void part_readers(const Tensor& scores) {
+    constexpr int64_t least_thinning = 16;
+    const auto reads_scores = [&](const ir::Expr& e) { return ir::any_reads(ir::Exprs{e}, scores.buffer()); };
+    for (const Tensor& reader : readers(scores)) {
+      const ir::Stage& stage = stage_of(reader);
+      if (stage.reducer && (std::ranges::any_of(stage.results, reads_scores, &ir::Result::value) ||
+                            (stage.terms.size() > 1 && !product_of(reader, scores))))
+        s_.extract_reduction(reader, -1);
+      while (const std::optional<int> number = find_serial(stage_of(reader), reads_scores))
+        s_.extract_reduction(reader, *number);
+    }
+    for (const Tensor& reader : readers(scores)) {
+      const Structure own(s_, stage_of(reader));
+      if (own.reduced.size() == 1 && !product_of(reader, scores) &&
+          own.points(own.spatial) <=
+              typical_elements(scores.buffer()) / own.points(own.reduced) / least_thinning)
+        s_.rfactor(own.loop(own.reduced[0]));
     }
   }
 
-  /// Masks and biases, whose stages would be as large as the scores, go into the reductions too.
-  void inline_beside(const Tensor& reader) {
-    const ir::Exprs reads = ir::loads_in(stage_of(reader));
-    const std::optional<FusedProduct> product = product_of(reader);
-    for (const ir::Expr& read : reads) {
+  /// Inlines the formulas that the stage reads where that is `wanted`, and then those that they read.
+  void inline_reads(const Tensor& reader,
+                    const std::function<bool(const ir::Expr&, const ir::Stage&)>& wanted) {
+    for (const ir::Expr& read : ir::loads_in(stage_of(reader))) {
       const ir::Stage* formula = ir::producer_of(s_.plan(), read->buffer);
-      if (formula == nullptr || !ir::is_elementwise(*formula) || !is_movable(s_, *formula) || !product ||
-          !ir::uses(read, stage_of(reader).axes.back().var) ||
-          std::ranges::count(product->operands, Tensor(read->buffer), &FusedProduct::Operand::tensor) > 0)
+      if (formula == nullptr || !ir::is_elementwise(*formula) || !is_movable(s_, *formula) ||
+          !wanted(read, *formula))
         continue;
       s_.compute_inline(Tensor(read->buffer));
-      return inline_beside(reader);
+      return inline_reads(reader, wanted);
     }
+  }
+
+  /// A view would keep TMA from the tensor behind it, or matrix instructions from its narrow type.
+  void inline_views(const Tensor& reader) {
+    inline_reads(reader,
+                 [](const ir::Expr&, const ir::Stage& formula) { return is_view(formula.results[0].value); });
+  }
+
+  /// Masks and biases, whose stages would be as large as the scores, go into their readers too.
+  void inline_beside(const Tensor& reader, size_t key_axis, const FusedProduct& product) {
+    const ir::Expr key = stage_of(reader).axes[key_axis].var;
+    inline_reads(reader, [&](const ir::Expr& read, const ir::Stage&) {
+      return ir::uses(read, key) &&
+             std::ranges::count(product.operands, Tensor(read->buffer), &FusedProduct::Operand::tensor) == 0;
+    });
+  }
+
+  /// Each tile of rows would evaluate a streamed formula again, as that of rotated keys, and without TMA.
+  void store_streamed_formulas(const FusedProduct& product) {
+    constexpr int64_t rows_of_a_tile = 128;
+    if (product.rows.empty() || product.rows.back().extent <= rows_of_a_tile) return;
+    for (const FusedProduct::Operand& operand : product.operands) {
+      const ir::Stage* formula = ir::producer_of(s_.plan(), operand.tensor.buffer());
+      if (!operand.is_streamed || formula == nullptr || !ir::is_elementwise(*formula) || !is_free(*formula))
+        continue;
+      const auto [block, thread, vector] = s_.split(all_loops(operand.tensor), {infer, 128, 8});
+      s_.bind_thread(block, block_x);
+      s_.bind_thread(thread, thread_x);
+      s_.vectorize(vector);
+      s_.cache_write(operand.tensor, thread);
+    }
+  }
+
+  Loop all_loops(const Tensor& tensor) {
+    const std::vector<Loop> loops = s_.loops(tensor);
+    if (loops.empty()) throw ScheduleError(tensor.name() + " has no loops");
+    return loops.size() == 1 ? loops[0] : s_.fuse(loops);
   }
 
   /// Elementwise stages that follow it join it. Returns the tensor by which it is then known.
@@ -134,15 +224,10 @@ class Fusion {
     return host;
   }
 
-  [[nodiscard]] std::optional<FusedProduct> product_of(const Tensor& host) const {
-    return as_fused_product(s_, Structure(s_, stage_of(host)));
-  }
-
   /// A stage that reads a few of the scores, as those of each row's label, gets a wave to compute each.
   void schedule_picker(const Tensor& picker, const Tensor& scores) {
     const Tensor own = s_.clone_in(scores, picker);
-    const std::vector<Loop> loops = s_.loops(picker);
-    const auto [block, wave] = s_.split(loops.size() == 1 ? loops[0] : s_.fuse(loops), 4);
+    const auto [block, wave] = s_.split(all_loops(picker), 4);
     s_.bind_thread(block, block_x);
     s_.bind_thread(wave, thread_y);
     s_.compute_at(own, wave, {local});
@@ -152,7 +237,7 @@ class Fusion {
   }
 
   /// Returns the stages that remain, each with the others that could join it.
-  std::vector<Tensor> join_reductions(std::vector<Tensor> waiting) {
+  std::vector<Tensor> join_reductions(std::vector<Tensor> waiting, const Tensor& scores) {
     constexpr int64_t widest = 256;
     std::vector<Tensor> hosts;
     std::ranges::reverse(waiting);
@@ -164,7 +249,7 @@ class Fusion {
       std::erase_if(waiting, [&](const Tensor& other) {
         return attempt(s_, [&] {
           s_.compute_with(take_epilogues(other), s_.loops(host).back());
-          const std::optional<FusedProduct> product = product_of(host);
+          const std::optional<FusedProduct> product = product_of(host, scores);
           return product && product->products * product->width <= widest;
         });
       });
@@ -173,38 +258,42 @@ class Fusion {
     return hosts;
   }
 
-  bool fuse(const Tensor& scores) {
+  /// `is_repeated`: other hosts compute the scores too.
+  bool schedule_host(const Tensor& host, Tensor scores, bool is_repeated) {
     constexpr int64_t deepest_to_repeat = 256;
-    if (!may_be_scores(s_, stage_of(scores)) || !inline_formulas(scores)) return false;
+    const std::optional<FusedProduct> shared = product_of(host, scores);
+    if (!shared || (is_repeated && shared->depth > deepest_to_repeat)) return false;
+    for (const auto& [tensor, key_dimension] : shared->scores) {
+      inline_views(tensor);
+      inline_beside(tensor, key_dimension, product_of(host, scores).value_or(*shared));
+      if (readers(tensor).size() > 1) scores = s_.clone_in(tensor, host);
+    }
+    const std::optional<FusedProduct> product = product_of(host, scores);
+    if (!product) return false;
+    store_streamed_formulas(*product);
+    const Structure root(s_, stage_of(host));
+    return schedule_fused_product({s_, machine_, knobs_, root, true, precision_}, *product);
+  }
 
+  bool fuse(const Tensor& scores) {
+    if (!may_be_scores(s_, stage_of(scores)) || !inline_formulas(scores)) return false;
+    part_readers(scores);
+    inline_views(scores);
     std::vector<Tensor> reductions, pickers;
     for (const Tensor& reader : readers(scores))
       (ir::is_elementwise(stage_of(reader)) ? pickers : reductions).push_back(reader);
-    if (reductions.empty() || !std::ranges::all_of(reductions, [&](const Tensor& reader) {
-          return product_of(reader).has_value();
-        }))
-      return false;
-    inline_views(scores);
     for (const Tensor& reduction : reductions) {
       inline_views(reduction);
-      inline_beside(reduction);
+      const std::optional<FusedProduct> product = product_of(reduction, scores);
+      if (!product) return false;
+      inline_beside(reduction, stage_of(reduction).axes.size() - 1, *product);
     }
+    if (reductions.empty()) return false;
     for (const Tensor& picker : pickers) schedule_picker(picker, scores);
-    const std::vector<Tensor> hosts = join_reductions(reductions);
-    for (Tensor host : hosts) {
-      host = take_epilogues(host);
-      std::optional<FusedProduct> product = product_of(host);
-      if (!product || (hosts.size() > 1 && product->depth > deepest_to_repeat)) return false;
-      for (const FusedProduct::Scores& read : product->scores) {
-        inline_views(read.tensor);
-        if (readers(read.tensor).size() > 1) s_.clone_in(read.tensor, host);
-      }
-      const Structure root(s_, stage_of(host));
-      if (!schedule_fused_product({s_, machine_, knobs_, root, true, precision_},
-                                  *as_fused_product(s_, root)))
-        return false;
-    }
-    return true;
+    const std::vector<Tensor> hosts = join_reductions(reductions, scores);
+    return std::ranges::all_of(hosts, [&](const Tensor& host) {
+      return schedule_host(take_epilogues(host), scores, hosts.size() > 1);
+    });
   }
 
   Schedule& s_;

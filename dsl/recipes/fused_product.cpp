@@ -31,18 +31,27 @@ int64_t run_without_change(const ir::Exprs& reads, const ir::Expr& var) {
              : 1;
 }
 
+/// Whether `index` reads a table at a place that changes with `var`.
+bool is_looked_up(const ir::Expr& index, const ir::Expr& var) {
+  return std::ranges::any_of(ir::loads_in(index),
+                             [&](const ir::Expr& entry) { return ir::uses(entry, var); });
+}
+
 class Finder {
  public:
   Finder(const Schedule& schedule, const Structure& root) : schedule_(schedule), root_(root) {}
 
-  std::optional<FusedProduct> run() {
+  std::optional<FusedProduct> run(const Tensor& scores) {
+    const auto first = std::ranges::find(root_.reads, scores.buffer(), &Read::buffer);
+    if (first == root_.reads.end()) return std::nullopt;
     for (const Read& read : root_.reads) {
       const ir::Stage* stage = ir::producer_of(schedule_.plan(), read.buffer);
-      const bool is_scores = stage != nullptr && std::ranges::count(read.indices, key_) == 1 &&
+      const bool is_scores = stage != nullptr && read.axes == first->axes &&
+                             std::ranges::count(read.indices, key_) == 1 &&
                              may_be_scores(schedule_, *stage) && has_one_streamed_side(*stage, read);
-      if (is_scores && !add_scores(*stage, read)) return std::nullopt;
+      if (is_scores ? !add_scores(*stage, read) : read.buffer == first->buffer) return std::nullopt;
     }
-    if (found_.scores.empty() || !add_values()) return std::nullopt;
+    if (!add_values()) return std::nullopt;
     find_rows();
     found_.has_running_maximum = std::ranges::any_of(
         root_.stage.companions, [](const ir::Companion& companion) { return !companion.rescalings.empty(); });
@@ -62,24 +71,32 @@ class Finder {
   void add_operands(const ir::Expr& factor, const ir::Expr& summed) {
     for (const ir::Expr& read : ir::loads_in(factor)) {
       const auto indices = read->indices();
-      const size_t dimension = std::ranges::find_if(indices,
-                                                    [&](const ir::Expr& index) {
-                                                      return ir::uses(index, summed) && !index->reads_memory;
-                                                    }) -
-                               indices.begin();
+      const size_t dimension =
+          std::ranges::find_if(indices,
+                               [&](const ir::Expr& index) {
+                                 return ir::uses(index, summed) && !is_looked_up(index, summed);
+                               }) -
+          indices.begin();
       const bool is_streamed = ir::uses(factor, key_);
       if (is_streamed) streamed_.push_back(read);
       if (dimension == indices.size() ||
           (summed == key_ && !ir::uses(read, root_.stage.axes[*found_.values].var)))
         continue;
       for (const ir::Expr& index : indices) {
-        if (index->reads_memory && ir::uses(index, key_))
-          found_.page = std::gcd(found_.page, run_without_change({index}, key_));
+        if (is_looked_up(index, key_)) found_.page = std::gcd(found_.page, run_without_change({index}, key_));
       }
-      const Tensor tensor(read->buffer);
-      if (std::ranges::count(found_.operands, tensor, &FusedProduct::Operand::tensor) == 0)
-        found_.operands.push_back({tensor, is_streamed, dimension});
+      const ir::Expr along_row = summed == key_ ? root_.stage.axes[*found_.values].var : summed;
+      if (rows_read_.insert(ir::substitute(read, {{along_row, 0}})).second)
+        add_operand({Tensor(read->buffer), is_streamed, dimension});
     }
+  }
+
+  /// A tensor is cached at one loop, so all its parts are streamed if one is.
+  void add_operand(FusedProduct::Operand operand) {
+    for (FusedProduct::Operand& other : found_.operands) {
+      if (other.tensor == operand.tensor) other.is_streamed = operand.is_streamed |= other.is_streamed;
+    }
+    found_.operands.push_back(std::move(operand));
   }
 
   bool add_scores(const ir::Stage& stage, const Read& read) {
@@ -134,6 +151,7 @@ class Finder {
   ir::Expr key_ = root_.stage.axes.back().var;
   Axes unscored_ = root_.spatial;
   ir::Exprs streamed_;
+  ir::ExprSet rows_read_;
   FusedProduct found_;
 };
 
@@ -156,9 +174,10 @@ bool may_be_scores(const Schedule& schedule, const ir::Stage& stage) {
          factors_of(stage);
 }
 
-std::optional<FusedProduct> as_fused_product(const Schedule& schedule, const Structure& root) {
+std::optional<FusedProduct> as_fused_product(const Schedule& schedule, const Structure& root,
+                                             const Tensor& scores) {
   if (root.reduced.empty() || !root.is_bounded() || ir::ordered_axis(root.stage)) return std::nullopt;
-  return Finder(schedule, root).run();
+  return Finder(schedule, root).run(scores);
 }
 
 }  // namespace lanewise::dsl

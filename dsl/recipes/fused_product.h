@@ -30,18 +30,19 @@ struct FusedProduct {
   };
 
   std::vector<Scores> scores;
-  std::vector<Operand> operands;
-  std::vector<Rows> rows;        // which all stream the same operands, the longest last
-  std::optional<size_t> values;  // the axis that a second product adds
-  int64_t depth = 0;             // of the first product
-  int64_t width = 0;             // of the second
-  int64_t products = 0;          // of that width
-  int64_t page = 0;              // if not 0, so many keys at a time lie together, wherever data says
-  DType type = f32;              // of the factors of the first
+  std::vector<Operand> operands;  // one for each tile, so a tensor whose parts are read apart has several
+  std::vector<Rows> rows;         // which all stream the same operands, the longest last
+  std::optional<size_t> values;   // the axis that a second product adds
+  int64_t depth = 0;              // of the first product
+  int64_t width = 0;              // of the second
+  int64_t products = 0;           // of that width
+  int64_t page = 0;               // if not 0, so many keys at a time lie together, wherever data says
+  DType type = f32;               // of the factors of the first
   bool has_running_maximum = false;
 };
-/// Nothing if the stage is not of that kind.
-std::optional<FusedProduct> as_fused_product(const Schedule& schedule, const Structure& root);
+/// Nothing if the stage does not reduce `scores` so. Other products that it reads at the same axes count too.
+std::optional<FusedProduct> as_fused_product(const Schedule& schedule, const Structure& root,
+                                             const Tensor& scores);
 
 /// fused_tiles.cpp. Returns false if the scores are better stored.
 bool schedule_fused_product(const Recipe& recipe, const FusedProduct& product);

@@ -244,8 +244,10 @@ class FusedTiles {
 
   void cache_operands(const Loop& tile, const Loop& step, int64_t buffers) const {
     bool streams = false;
+    std::unordered_set<ir::Buffer> cached;
     for (const auto& [tensor, is_streamed, summed_dimension] : product_.operands) {
       if (is_streamed && product_.page > 0 && !is_paged()) continue;  // each key lies where data says
+      if (!cached.insert(tensor.buffer()).second) continue;
       const bool must_turn = scope_ == ir::Scope::wave && product_.type != f32 && !machine_.has_ldmatrix;
       s_.cache_shared(tensor, is_streamed || is_deep() ? step : tile,
                       {.order = must_turn ? order_with_last(tensor, summed_dimension) : std::vector<int>{}});

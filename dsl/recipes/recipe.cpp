@@ -57,6 +57,18 @@ void schedule_stage(Schedule& schedule, const Machine& machine, Knobs& knobs, co
   }
 }
 
+/// Stored scores may not fit in memory, so slower instructions are tried before that.
+void fuse_products_that_fit(Schedule& schedule, Machine machine, Knobs& knobs, const RecipeOptions& options) {
+  const std::string name = schedule.plan().signature.name;
+  for (const ir::Scope widest : {ir::Scope::warpgroup, ir::Scope::wave, ir::Scope::thread}) {
+    const auto is_wider = [&](const auto& instruction) { return instruction.issuer > widest; };
+    if (std::erase_if(machine.matrix_instructions, is_wider) == 0 && widest != ir::Scope::warpgroup) continue;
+    bool has_fused = false;
+    const auto fuse = [&] { return has_fused = fuse_products(schedule, machine, knobs, options.precision); };
+    if (try_steps(schedule, name, options, fuse) || !has_fused) return;
+  }
+}
+
 }  // namespace
 
 bool schedule_plainly(const Recipe& recipe) {
@@ -183,8 +195,7 @@ Schedule apply_recipes(Schedule schedule, const Machine& machine, Knobs& knobs,
                        const RecipeOptions& options) {
   if (options.check) options.check(schedule);  // what fails with no recipe is not for a recipe to mend
   const std::string name = schedule.plan().signature.name;
-  try_steps(schedule, name, options,
-            [&] { return fuse_products(schedule, machine, knobs, options.precision); });
+  fuse_products_that_fit(schedule, machine, knobs, options);
   for (const auto rearrange : {extract_reductions, fuse_stages}) {
     const auto steps = [&] {
       rearrange(schedule);

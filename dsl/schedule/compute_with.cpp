@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "dsl/language/size_checks.h"
 #include "dsl/schedule/edit.h"
@@ -87,27 +88,34 @@ class Merger {
     if (guest_.reducer && !host_.reducer)
       throw Refusal(fmt::format("{0} is a reduction and {1} is not; run {1} in a loop of {0}", guest_.name,
                                 host_.name));
+    if (guest_.reducer && dependents_of(host_, false).contains(guest_.results[0].buffer))
+      throw Refusal(fmt::format("{0} reads {1}, so it cannot run ahead of it; run {1} in a loop of {0}",
+                                guest_.name, host_.name));
     dsl::check_is_silent(guest_);
+  }
+
+  /// The results of `source`, and of the stages that read those, directly or through each other.
+  [[nodiscard]] std::unordered_set<ir::Buffer> dependents_of(const Stage& source, bool only_formulas) const {
+    std::unordered_set<ir::Buffer> dependent;
+    for (const ir::Result& result : source.results) dependent.insert(result.buffer);
+    const auto is_dependent = [&](const ir::Expr& read) { return dependent.contains(read->buffer); };
+    for (const Stage& stage : stages_) {
+      const bool is_formula = ir::is_elementwise(stage) && !ir::produces(host_, stage.results[0].buffer);
+      if ((only_formulas && !is_formula) || std::ranges::none_of(ir::loads_in(stage), is_dependent)) continue;
+      for (const ir::Result& result : stage.results) dependent.insert(result.buffer);
+    }
+    return dependent;
   }
 
   /// The host then reads the guest itself. A formula that has other readers stays for them.
   void inline_formulas_between() {
-    std::unordered_set<ir::Buffer> dependent;
-    std::vector<const Stage*> formulas;
-    for (const ir::Result& result : guest_.results) dependent.insert(result.buffer);
-    for (const Stage& stage : stages_) {
-      const auto is_dependent = [&](const ir::Expr& read) { return dependent.contains(read->buffer); };
-      if (!ir::is_elementwise(stage) || ir::produces(host_, stage.results[0].buffer) ||
-          std::ranges::none_of(ir::loads_in(stage), is_dependent))
-        continue;
-      dependent.insert(stage.results[0].buffer);
-      formulas.insert(formulas.begin(), &stage);
-    }
-    for (const Stage* formula : formulas) {
-      if (!ir::reads(host_, *formula)) continue;
-      dsl::check_is_silent(*formula);
-      host_ = dsl::with_inlined(host_, *formula);
-      inlined_.push_back(formula->results[0].buffer);
+    const std::unordered_set<ir::Buffer> dependent = dependents_of(guest_, true);
+    for (const Stage& formula : std::views::reverse(stages_)) {
+      const ir::Buffer& buffer = formula.results[0].buffer;
+      if (!dependent.contains(buffer) || ir::produces(guest_, buffer) || !ir::reads(host_, formula)) continue;
+      dsl::check_is_silent(formula);
+      host_ = dsl::with_inlined(host_, formula);
+      inlined_.push_back(buffer);
     }
   }
 
@@ -158,6 +166,17 @@ class Merger {
     }
   }
 
+  /// Gives an axis of the host a variable whose range reaches `limit`.
+  ir::Expr lengthen(ir::Axis& axis, const ir::Expr& limit) {
+    const ir::Substitution longer = {{axis.var, ir::loop_variable(axis.var->var->name, limit)}};
+    const Stage changed =
+        ir::map_expressions(host_, [&](const ir::Expr& e) { return ir::substitute(e, longer); });
+    host_.terms = changed.terms;
+    host_.companions = changed.companions;
+    for (ir::Axis& other : host_.axes) other.extent = ir::substitute(other.extent, longer);
+    return axis.var = longer.at(axis.var);
+  }
+
   /// Where they end at different terms, the loop runs to the end of both, and each gets a mask.
   void pair_reduction_axes() {
     const auto own = std::span(guest_.axes).subspan(ir::rank_of(guest_)),
@@ -174,14 +193,17 @@ class Merger {
       const ir::Expr extent = ir::substitute(own[n].extent, axes_);
       axes_[own[n].var] = axis.var;
       if (extent == axis.extent) continue;
-      const std::optional<ir::Expr> limit = ir::largest_extent(extent);
-      if (!limit || limit != ir::largest_extent(axis.extent)) {
-        throw Refusal(fmt::format("{} reduces {} terms along {}, and {} reduces {}", guest_.name,
-                                  ir::brief(extent), own[n].var->var->name, host_.name,
-                                  ir::brief(axis.extent)));
+      const std::optional<ir::Expr> own_limit = ir::largest_extent(extent),
+                                    other = ir::largest_extent(axis.extent);
+      if (!own_limit || !other) {
+        throw Refusal(fmt::format(
+            "{} reduces {} terms along {}, and {} reduces {}; bound them with minimum()", guest_.name,
+            ir::brief(extent), own[n].var->var->name, host_.name, ir::brief(axis.extent)));
       }
+      const ir::Expr limit = ir::maximum(*own_limit, *other);
+      if (limit != *other) axes_[own[n].var] = lengthen(axis, limit);
       mask(guest_, ir::lt(axis.var, extent));
-      const ir::Expr is_term = ir::lt(axis.var, std::exchange(axis.extent, *limit));
+      const ir::Expr is_term = ir::lt(axis.var, std::exchange(axis.extent, limit));
       mask(host_, is_term);
       for (ir::Companion& companion : host_.companions) mask(companion, is_term);
     }
@@ -201,9 +223,6 @@ class Merger {
   }
 
   void exchange_values() {
-    if (guest_.reducer && ir::reads(guest_, host_))
-      throw Refusal(fmt::format("{0} reads {1}, so it cannot run ahead of it; run {1} in a loop of {0}",
-                                guest_.name, host_.name));
     if (!guest_.reducer) guest_ = with_values_of(host_, guest_);
     host_ = with_values_of(guest_, host_);
     if (!guest_.reducer) return;

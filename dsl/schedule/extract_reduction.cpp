@@ -16,6 +16,30 @@ using dsl::Edit;
 using ir::Refusal;
 using ir::Stage;
 
+/// A stage, and a Reduce node in its formula.
+struct Choice {
+  Stage reader;
+  ir::Expr reduction;
+};
+
+Choice serial_reduction(const Stage& stage, int number) {
+  const Stage reader = dsl::without_own_serial_reduction(stage);
+  const ir::Exprs reductions = dsl::serial_reductions(reader);
+  if (number >= 0 && number < std::ssize(reductions)) return {reader, reductions[number]};
+  throw Refusal(
+      fmt::format("{} has no serial reduction number {}: it has {}, besides the one that its loops run",
+                  reader.name, number, reductions.size()));
+}
+
+Choice own_reduction(const Stage& stage) {
+  const Stage reader = dsl::without_own_reduction(stage);
+  const ir::Exprs others = dsl::serial_reductions(stage);
+  for (const ir::Expr& reduction : dsl::serial_reductions(reader)) {
+    if (std::ranges::count(others, reduction) == 0) return {reader, reduction};
+  }
+  throw Refusal(fmt::format("{} must run a reduction in loops that no step has changed", stage.name));
+}
+
 void check_can_run_first(const ir::Plan& plan, const Stage& stage, const ir::Expr& reduction) {
   const auto refuse = [&](std::string_view reason) {
     throw Refusal(fmt::format("{} cannot run ahead of {}: {}", ir::brief(reduction), stage.name, reason));
@@ -87,14 +111,10 @@ Tensor Schedule::extract_reduction(const Tensor& tensor, int number) {
   ir::Buffer result;
   Edit::apply(state_, "extract_reduction", {tensor}, {}, [&](Edit& edit) {
     const size_t index = dsl::find_stage(edit.state(), tensor);
-    const Stage reader = dsl::without_own_serial_reduction(edit.stages()[index]);
-    const ir::Exprs reductions = dsl::serial_reductions(reader);
-    if (number < 0 || number >= std::ssize(reductions)) {
-      throw Refusal(
-          fmt::format("{} has no serial reduction number {}: it has {}, besides the one that its loops run",
-                      reader.name, number, reductions.size()));
-    }
-    const ir::Expr& reduction = reductions[number];
+    const Choice choice =
+        number == -1 ? own_reduction(edit.stages()[index]) : serial_reduction(edit.stages()[index], number);
+    const Stage& reader = choice.reader;
+    const ir::Expr& reduction = choice.reduction;
     check_can_run_first(edit.plan(), reader, reduction);
     const ir::Exprs place = place_of(reader, reduction);
     const Stage fresh = stage_for(reduction, place, reader.name + "_" + reduction->reducer->name);

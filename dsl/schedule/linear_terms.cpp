@@ -20,6 +20,7 @@ class Walk {
     for (size_t n = 0; n < args.size(); ++n) {
       if (rules_.is_sought(args[n])) sought.push_back(n);
     }
+    if (e->op == Op::Mul && sought.size() == 2 && !rules_.may_branch) sought.pop_back();
     if (!is_linear_in(e, sought)) return {};
     for (const size_t n : sought) {
       const Expr taken = e->op != Op::Select ? reached : reached && (n == 1 ? e->args[0] : !e->args[0]);

@@ -13,7 +13,8 @@ struct LinearTerms {
   std::function<bool(const ir::Expr&)> is_sought;
   /// The replacement of a part, which counts only where `reached` holds. Undefined to look inside it.
   std::function<ir::Expr(const ir::Expr& part, const ir::Expr& reached, bool is_cast_to_f16)> replace;
-  /// Whether it may be a sum of several parts. They must then all be scaled alike.
+  /// Whether it may be a sum of several parts. They must then all be scaled alike. If not, a product
+  /// of several has only its first replaced.
   bool may_branch = false;
 
   /// Undefined if something sought is not in such a part.

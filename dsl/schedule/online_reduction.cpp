@@ -33,6 +33,12 @@ bool changes_with_terms(const Stage& stage, const Expr& e) {
                              [&](const Axis& axis) { return uses(e, axis.var); });
 }
 
+Expr within_extents(const Stage& stage, Expr mask) {
+  for (const Axis& axis : std::span(stage.axes).subspan(rank_of(stage)))
+    mask = mask && lt(axis.var, axis.extent);
+  return mask;
+}
+
 Expr as_separate(const Expr& mask) {
   Expr all = boolean(true);
   for (const Expr& condition : separate_conditions(mask)) all = all && condition;
@@ -298,15 +304,41 @@ class OnlineSums {
     }
   }
 
-  /// Whether `e` is an exponential from which some maximum is subtracted.
+  /// `e`, with the formulas of the elementwise stages that it reads.
+  [[nodiscard]] Expr expanded(const Expr& e) const {
+    return Rewriter([&](const Expr& node) {
+      const Stage* producer = node->op == Op::Load ? producer_of(plan_, node->buffer) : nullptr;
+      const bool is_formula = producer != nullptr && is_elementwise(*producer);
+      return is_formula ? expanded(element_of(*producer, node->indices())) : node;
+    })(e);
+  }
+
+  /// For an exponential from which a maximum is subtracted, the conditions that it counts under, and that the
+  /// maximum's terms do not. With none, its greatest value is 1. Nothing if `e` has another form.
+  [[nodiscard]] std::optional<Exprs> gaps_in_weight(const Expr& e, const Expr& mask = boolean(true)) const {
+    if (e->op == Op::Cast) return gaps_in_weight(e->args[0], mask);
+    if (e->op == Op::Select) {
+      const MaskedTerms masked = unmasked(*simple_reducer(Op::Add, e->dtype()), {e});
+      return masked.values[0] == e ? std::nullopt : gaps_in_weight(masked.values[0], mask && masked.mask);
+    }
+    for (const Expr& read : is_exponential(e) ? loads_in(e) : Exprs{}) {
+      const Stage* maximum = producer_of(plan_, read->buffer);
+      if (maximum == nullptr || !is_extreme(maximum->reducer)) continue;
+      Substitution axes = zip(maximum->results[0].indices, read->indices());
+      axes[maximum->axes.back().var] = stage_.axes.back().var;
+      const Exprs own =
+          separate_conditions(substitute(expanded(within_extents(*maximum, unmasked(*maximum).mask)), axes));
+      Exprs gaps = separate_conditions(expanded(within_extents(stage_, mask)));
+      std::erase_if(gaps, [&](const Expr& gap) { return is_true(gap) || std::ranges::count(own, gap) > 0; });
+      return gaps;
+    }
+    return std::nullopt;
+  }
+
+  /// Whether `e` is a weight, and the source a sum of all the weights. That is at least 1, so no weight is
+  /// smaller without it.
   [[nodiscard]] bool is_normalised(const Expr& e) const {
-    if (e->op == Op::Select) return is_normalised(e->args[1]) && e->args[2] == zero(e->type);
-    const Stage* producer = e->op == Op::Load ? producer_of(plan_, e->buffer) : nullptr;
-    if (producer != nullptr) return is_elementwise(*producer) && is_normalised(producer->results[0].value);
-    return is_exponential(e) && std::ranges::any_of(loads_in(e), [&](const Expr& read) {
-             const Stage* maximum = producer_of(plan_, read->buffer);
-             return maximum != nullptr && is_extreme(maximum->reducer);
-           });
+    return gaps_in_weight(expanded(e)) && gaps_in_weight(expanded(source_.terms[0])) == Exprs{};
   }
 
   bool let_factors_wait(const Element& element) {

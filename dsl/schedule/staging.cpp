@@ -12,6 +12,7 @@
 #include "ir/bounds.h"
 #include "ir/fused_product.h"
 #include "ir/plan/queries.h"
+#include "ir/reducer_structure.h"
 #include "ir/support/limits.h"
 #include "ir/visit.h"
 
@@ -233,7 +234,11 @@ Exprs serial_reductions(const Stage& stage) {
 }
 
 Stage without_own_serial_reduction(Stage stage) {
-  if (!stage.reducer || stage.touched || !ordered_axis(stage)) return stage;
+  return ordered_axis(stage) ? without_own_reduction(std::move(stage)) : stage;
+}
+
+Stage without_own_reduction(Stage stage) {
+  if (!stage.reducer || stage.touched || !stage.companions.empty()) return stage;
   Reduction own = {.reducer = stage.reducer, .values = stage.terms};
   for (const Axis& axis : std::span(stage.axes).subspan(rank_of(stage))) {
     own.axes.push_back(axis.var);
@@ -241,8 +246,15 @@ Stage without_own_serial_reduction(Stage stage) {
   }
   if (any_reads(Exprs{reduce(own, 0)}, stage.results[0].buffer)) return stage;
   Substitution totals;
-  for (size_t n = 0; n < stage.totals.size(); ++n) totals[stage.totals[n]] = reduce(own, static_cast<int>(n));
-  stage.results[0].value = substitute(stage.results[0].value, totals);
+  for (size_t n = 0; n < stage.totals.size(); ++n) {
+    const Reducer& joint = *own.reducer;
+    const ReducerRef alone = standard_equivalent(
+        {"", {joint.left[n]}, {joint.right[n]}, {joint.combined[n]}, {joint.identity[n]}});
+    totals[stage.totals[n]] = alone && !ordered_axis(stage)
+                                  ? reduce({alone, {own.values[n]}, own.axes, own.extents}, 0)
+                                  : reduce(own, static_cast<int>(n));
+  }
+  for (Result& result : stage.results) result.value = substitute(result.value, totals);
   stage.axes.resize(rank_of(stage));
   std::erase_if(stage.loops, is_reduction);
   stage.reducer = nullptr;

@@ -14,9 +14,10 @@ ir::Stage make_stage(const ir::Buffer& buffer, const ir::Exprs& axes, const ir::
 /// The reductions that a stage's threads run by themselves: those in its terms, then those in its results.
 /// One that stands inside another is left out.
 ir::Exprs serial_reductions(const ir::Stage& stage);
-/// A recurrence runs even its own reduction serially. If that needs no earlier result, and no step has
-/// touched the stage, this puts it back into the formula, among the serial ones. Any other stage stays as it
-/// is.
+/// If the stage's own reduction needs no earlier result, and no step has touched the stage, this puts it back
+/// into the formula, among the serial ones. Any other stage stays as it is.
+ir::Stage without_own_reduction(ir::Stage stage);
+/// The same for a recurrence, which runs even its own reduction serially.
 ir::Stage without_own_serial_reduction(ir::Stage stage);
 
 /// `reader`, with the formula of an elementwise stage where it reads that. Throws ir::Refusal if it grows too

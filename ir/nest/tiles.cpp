@@ -85,7 +85,10 @@ void keep_first_cluster(const NestBuilder& builder, const Cache& cache, Usage& u
       if (indices[d] == first[d]) continue;
       const auto a = window_of(first[d], varies), b = window_of(indices[d], varies);
       const Interval shift = a && b ? distance(a->base, b->base) : Interval{0, 0};
-      if (shift.bounded() && shift.high - most_drift <= shift.low) continue;
+      // Matrix instructions take plain windows, so parts of one array that lie apart get a tile each.
+      const bool lie_apart =
+          usage.by_whole_block && a && b && (shift.low >= a->extent || shift.high <= -b->extent);
+      if (!lie_apart && shift.bounded() && shift.high - most_drift <= shift.low) continue;
       usage.left_out.insert(load(cache.source, access));
       return true;
     }

@@ -246,7 +246,7 @@ const Stage* PlanIndex::evaluated_by(const Cache& cache) const {
   const Stage* source = producer(cache.source);
   if (source == nullptr || cache.must_copy || cache.attachment.space != shared || source->attachment)
     return nullptr;
-  return is_elementwise(*source) && !has_attachments(*source) ? source : nullptr;
+  return is_elementwise(*source) && !has_attachments(*source) && !source->write_cache ? source : nullptr;
 }
 
 const Attachment& attachment_of(const PlanIndex::Attached& attached) {

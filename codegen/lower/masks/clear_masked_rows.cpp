@@ -16,13 +16,12 @@ struct MaskedOperand {
   size_t dimension = 0;
 };
 
-/// Null unless an Mma is the only statement in `s` that reads `tile`.
-const Mma* only_reader(const Stmt& s, const Buffer& tile) {
+Stmts readers_of(const Stmt& s, const Buffer& tile) {
   Stmts readers;
   for_each_stmt(s, [&](const Stmt& inner) {
     if (any_reads(operands_of(inner), tile)) readers.push_back(inner);
   });
-  return readers.size() == 1 ? as<Mma>(readers[0]) : nullptr;
+  return readers;
 }
 
 std::optional<MaskedOperand> masked_operand(const Mma& mma, const Buffer& tile) {
@@ -54,9 +53,14 @@ Stmt clear(const Buffer& tile, const MaskedOperand& operand) {
                 block({make(Barrier{}), make(Copy{coordinates, element}), make(Barrier{})}));
 }
 
-/// `rest` follows the Produce of `tile`.
+/// `rest` follows the Produce of `tile`. Only its last reader may change it.
 Stmt clear_before_reader(const Stmt& rest, const Buffer& tile, const Nest& nest) {
-  const Mma* mma = tile->space == shared && !tile->slides ? only_reader(rest, tile) : nullptr;
+  if (tile->space != shared || tile->slides) return rest;
+  Stmts code = statements(rest);
+  const auto reader =
+      std::find_if(code.rbegin(), code.rend(), [&](const Stmt& s) { return !readers_of(s, tile).empty(); });
+  const Stmts last = reader == code.rend() ? Stmts{} : readers_of(*reader, tile);
+  const Mma* mma = last.size() == 1 ? as<Mma>(last[0]) : nullptr;
   if (mma == nullptr) return rest;
   const std::optional<MaskedOperand> operand = masked_operand(*mma, tile);
   if (!operand || !is_uniform_in_block(operand->value->args[0], nest)) return rest;
@@ -67,9 +71,6 @@ Stmt clear_before_reader(const Stmt& rest, const Buffer& tile, const Nest& nest)
         loop != nullptr && loop->kind != LoopKind::bound && uses(operand->value->args[0], loop->var);
   });
   if (changes_inside) return rest;
-  Stmts code = statements(rest);
-  const auto reader =
-      std::ranges::find_if(code, [&](const Stmt& s) { return only_reader(s, tile) != nullptr; });
   *reader = block({clear(tile, *operand), substitute(*reader, {{operand->value, operand->value->args[1]}})});
   return block(code);
 }
