@@ -35,16 +35,17 @@ Problem draw_any_product(uint64_t seed, Random& random) {
 }
 
 Problem draw_any_problem(uint64_t seed, Style style, Random& random) {
-  if (seed >= first_online_seed) return draw_online_problem(random);
+  const Scale scale = style == Style::large ? Scale::large : Scale::small;
+  if (seed >= first_online_seed) return draw_online_problem(random, scale);
   if (is_product(seed)) return draw_any_product(seed, random);
-  return draw_problem(random, style == Style::large ? Scale::large : Scale::small);
+  return draw_problem(random, scale);
 }
 
 Style draw_style(uint64_t seed, Random& random) {
   const int choice = random.below(100);
-  if (seed >= first_online_seed)
-    return choice < 15 ? Style::automatic : choice < 45 ? Style::knobs : Style::steps;
-  if (choice < 6 && !is_product(seed)) return Style::large;
+  const bool is_online = seed >= first_online_seed;
+  if (choice < 6 && (is_online || !is_product(seed))) return Style::large;
+  if (is_online) return choice < 18 ? Style::automatic : choice < 45 ? Style::knobs : Style::steps;
   return choice < 22 ? Style::automatic : choice < 34 ? Style::knobs : Style::steps;
 }
 

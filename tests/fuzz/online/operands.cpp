@@ -8,7 +8,7 @@
 
 namespace lanewise::fuzz {
 
-OnlineOperands::OnlineOperands(Random& random, Problem& problem, int most_keys)
+OnlineOperands::OnlineOperands(Random& random, Problem& problem, int most_keys, int batch)
     : random_(random), problem_(problem) {
   type = random.one_of({f16, f16, bf16, bf16, bf16, bf16, f32, f32, f64});
   total = type == f64 ? f64 : f32;
@@ -22,7 +22,7 @@ OnlineOperands::OnlineOperands(Random& random, Problem& problem, int most_keys)
   };
   const bool decodes = random.percent(15);
   group = random.percent(decodes ? 60 : 12) ? random.one_of({2, 2, decodes ? 4 : 3}) : 1;
-  heads = group * random.one_of({1, 1, 1, group > 1 && !decodes ? 1 : 2});
+  heads = batch * group * random.one_of({1, 1, 1, group > 1 && !decodes ? 1 : 2});
   const int most_rows = random.percent(25) && at_the_call(heads) == 1 ? most_keys : most_keys / 2;
   rows = extent("m", decodes ? random.one_of({1, 1, 3}) : length(most_rows));
   keys = !decodes && random.percent(40) ? rows : extent("n", length(decodes ? 3 * most_keys : most_keys));

@@ -9,8 +9,8 @@ using Element = std::function<Term(const Terms&)>;
 /// The sizes, the inputs and the mask of an online reduction.
 class OnlineOperands {
  public:
-  /// `most_keys` keeps the problem quick to interpret.
-  OnlineOperands(Random& random, Problem& problem, int most_keys);
+  /// Decoding may have three times `most_keys`. The heads are a multiple of `batch`.
+  OnlineOperands(Random& random, Problem& problem, int most_keys, int batch);
 
   /// Each is read at [head, row or key, column], in the type of the sums, however it is stored.
   Element of_rows(const Term& width) { return operand(rows, width, 1, 0); }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tests/fuzz/online/operands.h"
+#include "tests/fuzz/oracle/evaluate.h"
 
 namespace lanewise::fuzz {
 namespace {
@@ -13,7 +14,7 @@ enum class ScalePlace : uint8_t { none, queries, terms, scores, exponent, both_s
 /// Positions are [head, row, key], and a row's results are at [head, row].
 class OnlineProblem {
  public:
-  explicit OnlineProblem(Random& random) : random_(random) {}
+  OnlineProblem(Random& random, Scale scale) : random_(random), is_large_(scale == Scale::large) {}
 
   Problem draw() {
     const std::vector<std::pair<const char*, void (OnlineProblem::*)()>> kinds = {
@@ -35,7 +36,15 @@ class OnlineProblem {
   [[nodiscard]] Terms score_shape() const { return {in_.heads, in_.rows, in_.keys}; }
   static Terms row_of(const Terms& at) { return {at[0], at[1]}; }
 
+  [[nodiscard]] int draw_most_keys() const {
+    if (is_large_) return random_.one_of({512, 4096, 16384});
+    return stage_percent_ < 100 ? 64 : random_.one_of({160, 160, 160, 160, 352});
+  }
+
   Term draw_width() {
+    if (is_large_) return random_.one_of({32, 64, 64, 72, 80, 96, 100, 128, 128, 128, 192, 256, 512});
+    if (at_the_call(in_.heads * in_.rows * in_.keys) < 4000 && stage_percent_ == 100 && random_.percent(25))
+      return random_.one_of({64, 80, 128, 128, 256, 272});
     return stage_percent_ < 100 ? random_.one_of({8, 16})
                                 : random_.one_of({5, 8, 16, 16, 16, 16, 24, 32, 32, 40, 64});
   }
@@ -65,18 +74,19 @@ class OnlineProblem {
   [[nodiscard]] Term narrowed(const Term& x) const { return cast(cast(x, in_.type), in_.total); }
 
   /// `term` over the points of `axes` whose score, at `at`, is seen.
-  [[nodiscard]] Term masked(Op combine, const Term& term, const Axes& axes, const Terms& at) const {
-    if (!seen_ || spelling_ == MaskSpelling::minus_infinity) return reduce(combine, term, axes);
-    if (spelling_ == MaskSpelling::where) return reduce(combine, term, axes, (*seen_)(at));
+  [[nodiscard]] Term masked(Op combine, const Term& term, const Axes& axes, const Terms& at,
+                            const std::optional<Element>& seen) const {
+    if (!seen || spelling_ == MaskSpelling::minus_infinity) return reduce(combine, term, axes);
+    if (spelling_ == MaskSpelling::where) return reduce(combine, term, axes, (*seen)(at));
     const double identity = combine == Op::Add ? 0 : combine == Op::Max ? -INFINITY : INFINITY;
-    return reduce(combine, select((*seen_)(at), term, identity), axes);
+    return reduce(combine, select((*seen)(at), term, identity), axes);
   }
 
   [[nodiscard]] Element over_keys(Op combine, const Element& term) const {
-    return [=, this](const Terms& row) {
+    return [=, seen = seen_, this](const Terms& row) {
       const Axis j = axis(in_.keys, "j");
       const Terms at = {row[0], row[1], j.index};
-      return masked(combine, term(at), {j}, at);
+      return masked(combine, term(at), {j}, at, seen);
     };
   }
 
@@ -143,7 +153,11 @@ class OnlineProblem {
     std::optional<Element> sink;
     if (random_.percent(12)) sink = in_.plain({in_.heads});
     const bool stands_in = !sink && !takes_minimum && random_.percent(10);
+    // The maximum may have more terms than the sums, or fewer, and then it cannot rescale them.
+    const std::optional<Element> seen = seen_;
+    if (random_.percent(15)) seen_ = random_.percent(80) || uses_log_sum_ ? std::nullopt : in_.draw_mask();
     const Element found = over_keys(extreme, scores);
+    seen_ = seen;
     const Element top = staged(row_shape(), [=](const Terms& at) {
       const Term value = found(at);
       return sink        ? binary(extreme, value, (*sink)({at[0]}))
@@ -184,6 +198,7 @@ class OnlineProblem {
       output(shape, [&](const Terms& at) { return sums(at) / p.total(row_of(at)); });
     }
     if (random_.percent(30)) output(row_shape(), p.log_sum);
+    if (random_.percent(8)) output(shape, weighted(p.weight, in_.of_keys(shape[2])));
   }
 
   void softmax_sums() {
@@ -246,7 +261,7 @@ class OnlineProblem {
         const Axis g = axis(in_.group, "g"), i = axis(in_.rows, "q");
         const Terms score = {in_.group > 1 ? at[0] * in_.group + g.index : at[0], i.index, at[1]};
         const Term term = narrowed(left(score)) * right({score[0], i.index, at[2]});
-        return masked(Op::Add, term, in_.group > 1 ? Axes{g, i} : Axes{i}, score);
+        return masked(Op::Add, term, in_.group > 1 ? Axes{g, i} : Axes{i}, score, seen_);
       });
     };
     if (random_.percent(60)) output({in_.heads, in_.rows, depth}, weighted(of_score, keys));
@@ -275,9 +290,10 @@ class OnlineProblem {
   }
 
   Random& random_;
+  bool is_large_;
   Problem problem_;
   int stage_percent_ = random_.one_of({100, 100, 100, 100, 100, 60, 0});
-  OnlineOperands in_{random_, problem_, stage_percent_ < 100 ? 64 : 160};
+  OnlineOperands in_{random_, problem_, draw_most_keys(), is_large_ ? random_.one_of({1, 3, 8}) : 1};
   std::optional<Element> seen_ = in_.draw_mask();
   MaskSpelling spelling_ = static_cast<MaskSpelling>(random_.one_of({0, 0, 0, 1, 2}));
   ScalePlace scale_place_ = static_cast<ScalePlace>(random_.one_of({0, 1, 2, 3, 3, 4, 4, 5}));
@@ -288,6 +304,6 @@ class OnlineProblem {
 
 }  // namespace
 
-Problem draw_online_problem(Random& random) { return OnlineProblem(random).draw(); }
+Problem draw_online_problem(Random& random, Scale scale) { return OnlineProblem(random, scale).draw(); }
 
 }  // namespace lanewise::fuzz

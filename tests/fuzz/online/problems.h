@@ -10,6 +10,6 @@ inline constexpr uint64_t first_online_seed = 2'000'000'000;
 inline constexpr const char* depth_axis = "d";
 
 /// Reductions of scores [heads, rows, keys], as in attention, in one of their many spellings.
-Problem draw_online_problem(Random& random);
+Problem draw_online_problem(Random& random, Scale scale);
 
 }  // namespace lanewise::fuzz

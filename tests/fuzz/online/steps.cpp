@@ -153,7 +153,11 @@ class OnlineSteps {
       if (is_scores(stage)) scores.push_back(stage);
     }
     for (const Tensor& stage : scores) {
-      if (uses_matrix_units()) tensorize(schedule().loops(stage)[random_.percent(80) ? 1 : 0]);
+      if (!uses_matrix_units()) continue;
+      const Loops own = schedule().loops(stage);
+      const int64_t depth = stage_of(stage)->axes.back().extent->range.high;
+      if (depth % 16 != 0 && random_.percent(80)) step_.split(own.back(), {infer, ir::round_up(depth, 16)});
+      tensorize(own[random_.percent(80) ? 1 : 0]);
     }
     return scores;
   }

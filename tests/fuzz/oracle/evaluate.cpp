@@ -210,7 +210,8 @@ class Evaluator {
       total = apply(Op::Fma, type, type, std::array{a, b, total}, latitude_);
     });
     if (!is_known) return Possible::anything();
-    if (latitude_.reorders_sums) return unordered.total(type);
+    if (latitude_.reorders_sums) total = unordered.total(type);
+    if (latitude_.rescales && total.low == 0) total.include(-0.0);  // a factor that waits may be negative
     if (total.high == 0) total.include(0);  // a sum that underflows to -0 may have padding added to it
     return total;
   }
