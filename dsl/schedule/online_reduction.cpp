@@ -147,6 +147,10 @@ class Weight {
   [[nodiscard]] const Expr& needed() const { return needed_; }
   /// Whether the greatest score has the weight 1.
   [[nodiscard]] bool reaches_one() const { return reference_ == total_; }
+  /// Whether weights fall with the distance from the extreme, so that none is above 1.
+  [[nodiscard]] bool falls() const {
+    return rate_->op == Op::Const && (op_ == Op::Max ? rate_->value.real > 0 : rate_->value.real < 0);
+  }
 
   /// While the maximum is minus infinity, so is every score, and any finite reference gives them the weight
   /// 0.
@@ -313,7 +317,7 @@ class OnlineSums {
     })(e);
   }
 
-  /// For an exponential from which a maximum is subtracted, the conditions that it counts under, and that the
+  /// For a weight against the maximum of its own scores, the conditions that it counts under, and that the
   /// maximum's terms do not. With none, its greatest value is 1. Nothing if `e` has another form.
   [[nodiscard]] std::optional<Exprs> gaps_in_weight(const Expr& e, const Expr& mask = boolean(true)) const {
     if (e->op == Op::Cast) return gaps_in_weight(e->args[0], mask);
@@ -324,8 +328,15 @@ class OnlineSums {
     for (const Expr& read : is_exponential(e) ? loads_in(e) : Exprs{}) {
       const Stage* maximum = producer_of(plan_, read->buffer);
       if (maximum == nullptr || !is_extreme(maximum->reducer)) continue;
-      Substitution axes = zip(maximum->results[0].indices, read->indices());
+      const Result& result = *std::ranges::find(maximum->results, read->buffer, &Result::buffer);
+      Substitution axes = zip(result.indices, read->indices());
       axes[maximum->axes.back().var] = stage_.axes.back().var;
+      const std::optional<Weight> weight =
+          Weight::of(substitute(e, {{read, substitute(expanded(result.value), axes)}}), stage_,
+                     {.reducer = maximum->reducer,
+                      .terms = {substitute(expanded(maximum->terms[0]), axes)},
+                      .totals = maximum->totals});
+      if (!weight || !weight->falls()) continue;
       const Exprs own =
           separate_conditions(substitute(expanded(within_extents(*maximum, unmasked(*maximum).mask)), axes));
       Exprs gaps = separate_conditions(expanded(within_extents(stage_, mask)));

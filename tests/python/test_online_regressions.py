@@ -1,6 +1,7 @@
 """The smallest forms of faults in joined and masked reductions."""
 
 import numpy as np
+import pytest
 
 import lanewise as lw
 
@@ -25,3 +26,23 @@ def test_an_epilogue_joins_a_stage_that_also_stores_a_companion():
     got_top, got_twice = lw.simulate(s, x, v)
     np.testing.assert_array_equal(got_top, x.max(1))
     np.testing.assert_array_equal(got_twice, 2 * x @ v)
+
+
+@pytest.mark.parametrize(
+    ("extreme", "exponent"),
+    [
+        (lw.reduce_min, lambda x, m: x - m),
+        (lw.reduce_max, lambda x, m: m - x),
+        (lw.reduce_max, lambda x, m: x - m + 15),
+    ],
+    ids=["minimum", "rising", "shifted"],
+)
+def test_a_division_stays_inside_f16_where_a_weight_could_overflow(extreme, exponent):
+    X, j = lw.placeholder((4, 9), lw.f32, "X"), lw.reduce_axis(9, "j")
+    M = lw.compute((4,), lambda i: extreme(X[i, j], j), "M")
+    P = lw.compute(X.shape, lambda i, k: lw.exp(exponent(X[i, k], M[i])), "P")
+    L = lw.compute((4,), lambda i: lw.sum(P[i, j], j), "L")
+    T = lw.compute((4,), lambda i: lw.sum(lw.cast(P[i, j] / L[i], lw.f16) * X[i, j], j), "T")
+    s = lw.Schedule([X, T])
+    with pytest.raises(lw.ScheduleError, match="the terms of T need all of L first"):
+        s.compute_with(L, s.loops(T)[-1])
