@@ -244,7 +244,8 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
             take<ScheduleError>(number, "extract_reduction", "the number of a reduction"));
       },
       "tensor"_a, "number"_a = 0,
-      "Returns a new stage for one of the reductions that run serially in `tensor`'s, counted from 0.");
+      "Returns a new stage for one of the reductions that run serially in `tensor`'s, counted from 0; or for "
+      "its own, with -1.");
 }
 
 Schedule make_schedule(const Given<std::vector<Argument>>& arguments,

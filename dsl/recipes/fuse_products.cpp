@@ -84,7 +84,14 @@ class Fusion {
 
   bool fuse_stored(const Tensor& tensor) {
     const ir::Stage* stage = ir::producer_of(s_.plan(), tensor.buffer());
-    return stage != nullptr && may_be_scores(s_, *stage) && attempt(s_, [&] { return fuse(tensor); });
+    if (stage == nullptr || !may_be_scores(s_, *stage)) return false;
+    // Where scores are made of several products, each gets a stage.
+    return attempt(s_, [&] {
+      Tensor scores = tensor;
+      while (const std::optional<int> number = find_serial(stage_of(tensor), is_long))
+        scores = s_.extract_reduction(tensor, *number);
+      return fuse(scores);
+    });
   }
 
   [[nodiscard]] const ir::Stage& stage_of(const Tensor& tensor) const {
@@ -278,6 +285,7 @@ class Fusion {
   bool fuse(const Tensor& scores) {
     if (!may_be_scores(s_, stage_of(scores)) || !inline_formulas(scores)) return false;
     part_readers(scores);
+    if (!inline_formulas(scores)) return false;
     inline_views(scores);
     std::vector<Tensor> reductions, pickers;
     for (const Tensor& reader : readers(scores))

@@ -37,6 +37,13 @@ bool is_looked_up(const ir::Expr& index, const ir::Expr& var) {
                              [&](const ir::Expr& entry) { return ir::uses(entry, var); });
 }
 
+/// The factors of a product, or the two sides of a distance such as (x - c)^2, which only threads can sum.
+std::optional<std::array<ir::Expr, 2>> sides_of(const ir::Stage& stage) {
+  const std::optional<std::array<ir::Expr, 2>> factors = factors_of(stage);
+  if (!factors || (*factors)[0] != (*factors)[1] || (*factors)[0]->op != ir::Op::Sub) return factors;
+  return std::array{(*factors)[0]->args[0], (*factors)[0]->args[1]};
+}
+
 class Finder {
  public:
   Finder(const Schedule& schedule, const Structure& root) : schedule_(schedule), root_(root) {}
@@ -60,7 +67,7 @@ class Finder {
 
  private:
   static ir::Exprs factors_at(const ir::Stage& scores, const Read& read) {
-    return ir::substitute(*factors_of(scores), ir::zip(scores.results[0].indices, read.indices));
+    return ir::substitute(*sides_of(scores), ir::zip(scores.results[0].indices, read.indices));
   }
 
   [[nodiscard]] bool has_one_streamed_side(const ir::Stage& scores, const Read& read) const {

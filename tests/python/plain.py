@@ -50,6 +50,7 @@ def reduction(reduce, identity):
 
 
 sum, reduce_max = reduction(np.sum, 0), reduction(np.max, -np.inf)
+reduce_fmax = reduction(np.fmax.reduce, np.nan)
 reduce_min, argmin = reduction(np.min, np.inf), reduction(np.argmin, np.inf)
 
 

@@ -262,6 +262,152 @@ def sinks(lw, p):
 
 
 @spelling
+def maximum_that_ignores_nan(lw, p):
+    S = p.scores()
+    M = lw.compute(p.rows, lambda h, i: lw.reduce_fmax(S[h, i, p.j], p.j), "M")
+    P = lw.compute(p.square, lambda h, i, j: lw.exp(S[h, i, j] - M[h, i]), "P")
+    L = lw.compute(p.rows, lambda h, i: lw.sum(P[h, i, p.j], p.j), "L")
+    return [p.product(lambda *at: P[at], finish=lambda total, h, i: total / L[h, i])]
+
+
+@spelling
+def mask_only_after_the_maximum(lw, p):
+    _, P, _ = p.softmax(p.scores())
+    L = lw.compute(p.rows, lambda h, i: lw.sum(P[h, i, p.j], p.j, where=p.j <= i), "L")
+    return [p.product(lambda *at: P[at], finish=lambda total, h, i: total / L[h, i], seen=causal)]
+
+
+@spelling
+def masked_softmax_then_a_whole_product(lw, p):
+    _, P, L = p.softmax(p.scores(), causal)
+    A = lw.compute(p.square, lambda h, i, j: lw.select(j <= i, p.narrow(P[h, i, j] / L[h, i]), 0), "A")
+    return [p.product(lambda *at: A[at])]
+
+
+@spelling
+def gate_and_residual(lw, p):
+    (Out,), X = p.attend(p.scores()), p.input("X", (p.H, p.N, p.E))
+    return [lw.compute(X.shape, lambda h, i, e: X[h, i, e] + Out[h, i, e] * lw.tanh(X[h, i, 0]), "Y")]
+
+
+@spelling
+def scores_from_two_products(lw, p):
+    Q, K, r = p.queries(), p.keys(), lw.reduce_axis(16, "r")
+    QR, KR = p.input("QR", (p.H, p.N, 16)), p.input("KR", (p.M, 16))
+
+    def score(h, i, j):
+        return (lw.sum(Q[h, i, p.d] * K[h, j, p.d], p.d) + lw.sum(QR[h, i, r] * KR[j, r], r)) * p.scale
+
+    return p.attend(lw.compute(p.square, score, "S"), seen=causal)
+
+
+@spelling
+def scores_with_norms(lw, p):
+    Q, K, d = p.queries(), p.keys(), p.d
+
+    def score(h, i, j):
+        norms = lw.sum(Q[h, i, d] * Q[h, i, d], d) * lw.sum(K[h, j, d] * K[h, j, d], d)
+        return 8 / lw.sqrt(norms) * lw.sum(Q[h, i, d] * K[h, j, d], d)
+
+    return p.attend(lw.compute(p.square, score, "S"))
+
+
+@spelling
+def wide_inputs_narrowed(lw, p):
+    def narrowed(name, shape):
+        X = p.input(name, shape, lanewise.f32)
+        return View(lambda *at: p.narrow(X[at]))
+
+    Q, K = narrowed("Q", (p.H, p.N, p.D)), narrowed("K", (p.H, p.M, p.D))
+    return p.attend(p.scores(Q=Q, K=K), narrowed("V", (p.H, p.M, p.E)))
+
+
+@spelling
+def groups_as_a_dimension(lw, p):
+    rows, d, j = (1, p.H // 2, 2, p.N), p.d, p.j
+    Q, K, V = p.input("Q", (*rows, p.D)), p.keys(), p.values()
+    S = lw.compute(
+        (*rows, p.M), lambda b, h, g, i, j: lw.sum(Q[b, h, g, i, d] * K[h, j, d], d) * p.scale, "S"
+    )
+    M = lw.compute(rows, lambda b, h, g, i: lw.reduce_max(S[b, h, g, i, j], j, where=j <= i), "M")
+    P = lw.compute(S.shape, lambda b, h, g, i, j: lw.exp(S[b, h, g, i, j] - M[b, h, g, i]), "P")
+
+    def element(b, h, g, i, e):
+        weight = P[b, h, g, i, j]
+        return lw.sum(p.narrow(weight) * V[h, j, e], j, where=j <= i) / lw.sum(weight, j, where=j <= i)
+
+    return [lw.compute((*rows, p.E), element, "O")]
+
+
+@spelling
+def keys_as_pages_and_slots(lw, p):
+    pages, page, slot = p.M // 32, lw.reduce_axis(p.M // 32, "page"), lw.reduce_axis(32, "slot")
+    Q, K, V = p.queries(), p.input("K", (p.H, pages, 32, p.D)), p.input("V", (p.H, pages, 32, p.E))
+    S = lw.compute(
+        (*p.rows, pages, 32), lambda h, i, a, b: lw.sum(Q[h, i, p.d] * K[h, a, b, p.d], p.d) / 6, "S"
+    )
+    M = lw.compute(p.rows, lambda h, i: lw.reduce_max(S[h, i, page, slot], [page, slot]), "M")
+
+    def element(h, i, e):
+        weight = lw.exp(S[h, i, page, slot] - M[h, i])
+        return lw.sum(p.narrow(weight) * V[h, page, slot, e], [page, slot]) / lw.sum(weight, [page, slot])
+
+    return [lw.compute((*p.rows, p.E), element, "O")]
+
+
+@spelling
+def cached_and_new_keys(lw, p):
+    def joined(name, depth):
+        old, new = p.input(name, (p.H, p.M - 20, depth)), p.input(name + "_new", (p.H, 20, depth))
+        shape, first = (p.H, p.M, depth), p.M - 20
+        return lw.compute(
+            shape, lambda h, j, d: lw.select(j < first, old[h, j, d], new[h, j - first, d]), name + "J"
+        )
+
+    return p.attend(p.scores(K=joined("K", p.D)), joined("V", p.E))
+
+
+@spelling
+def padding_as_a_bias(lw, p):
+    kept = p.integers("kept", (p.M,), lambda: np.arange(p.M) < 100)
+    return p.attend(p.scores(lambda s, h, i, j: s * p.scale + (1.0 - kept[j]) * -10000.0))
+
+
+@spelling
+def entropy(lw, p):
+    S = p.scores()
+    M, P, L = p.softmax(S)
+
+    def of_row(h, i):
+        return M[h, i] + lw.log(L[h, i]) - lw.sum(P[h, i, p.j] / L[h, i] * S[h, i, p.j], p.j)
+
+    return [lw.compute(p.rows, of_row, "entropy")]
+
+
+@spelling
+def backward_from_nothing_saved(lw, p):
+    Q, K, V, dO = p.queries(), p.keys(), p.values(), p.input("dO", (p.H, p.N, p.E))
+    e, j, q = lw.reduce_axis(p.E, "e"), p.j, lw.reduce_axis(p.N, "q")
+    _, P, L = p.softmax(p.scores(Q=Q, K=K))
+    A = lw.compute(p.square, lambda h, i, j: P[h, i, j] / L[h, i], "A")
+    dA = lw.compute(p.square, lambda h, i, j: lw.sum(dO[h, i, e] * V[h, j, e], e), "dA")
+    delta = lw.compute(p.rows, lambda h, i: lw.sum(A[h, i, j] * dA[h, i, j], j), "delta")
+    dS = lw.compute(p.square, lambda h, i, j: p.narrow(A[h, i, j] * (dA[h, i, j] - delta[h, i])), "dS")
+    return [
+        lw.compute(Q.shape, lambda h, i, d: lw.sum(dS[h, i, j] * K[h, j, d], j), "dQ"),
+        lw.compute(K.shape, lambda h, j, d: lw.sum(dS[h, q, j] * Q[h, q, d], q), "dK"),
+        lw.compute(V.shape, lambda h, j, d: lw.sum(p.narrow(A[h, q, j]) * dO[h, q, d], q), "dV"),
+    ]
+
+
+@spelling
+def nearest_centres_by_differences(lw, p):
+    X, C = p.input("X", (p.N, p.D)), p.input("C", (p.M, p.D))
+    far = lw.compute((p.N, p.M), lambda i, j: lw.sum((X[i, p.d] - C[j, p.d]) ** 2, p.d), "far")
+    return [lw.compute((p.N,), lambda i: lw.argmin(far[i, p.j], p.j), "nearest")]
+
+
+@spelling
 def dropout(lw, p):
     _, P, L = p.softmax(p.scores())
     keep = p.input("keep", p.square, lanewise.bool_, lambda: p.random.random(997) < 0.8)
@@ -315,6 +461,24 @@ def scale_on_each_side_of_the_difference(lw, p):
     P = lw.compute(p.square, lambda h, i, j: lw.exp(S[h, i, j] * p.scale - M[h, i] * p.scale), "P")
     L = lw.compute(p.rows, lambda h, i: lw.sum(P[h, i, j], j), "L")
     return [p.product(lambda *at: P[at], finish=lambda total, h, i: total / L[h, i])]
+
+
+@spelling
+def scale_on_the_maximum(lw, p):
+    S, j = p.scores(lambda s, *_: s), p.j
+    M = lw.compute(p.rows, lambda h, i: lw.reduce_max(S[h, i, j], j) * p.scale, "M")
+    P = lw.compute(p.square, lambda h, i, j: lw.exp(p.scale * S[h, i, j] - M[h, i]), "P")
+    L = lw.compute(p.rows, lambda h, i: lw.sum(P[h, i, j], j), "L")
+    return [p.product(lambda h, i, j: P[h, i, j] / L[h, i])]
+
+
+@spelling
+def run_time_scale_on_each_side(lw, p):
+    scale, S, j = p.scalar("scale", 0.125), p.scores(lambda s, *_: s), p.j
+    M = lw.compute(p.rows, lambda h, i: lw.reduce_max(S[h, i, j] * scale, j), "M")
+    P = lw.compute(p.square, lambda h, i, j: lw.exp(S[h, i, j] * scale - M[h, i]), "P")
+    L = lw.compute(p.rows, lambda h, i: lw.sum(P[h, i, j], j), "L")
+    return [p.product(lambda h, i, j: P[h, i, j] * (1 / L[h, i]))]
 
 
 @spelling

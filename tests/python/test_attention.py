@@ -23,9 +23,19 @@ INSTRUCTIONS = {
     "opencl:generic": "",
 }
 """These are simulated. Any other runner is a device."""
-ON_WAVES = {"decoding", "pages_of_one_key", "quantised_keys_and_values", "sequences_end_to_end"}
+ON_WAVES = {
+    "wide_inputs_narrowed",
+    "decoding",
+    "pages_of_one_key",
+    "quantised_keys_and_values",
+    "sequences_end_to_end",
+}
 """wgmma needs 64 rows, and keys that lie in a plain window."""
+ON_THREADS = {"uncast_weights", "nearest_centres_by_differences"}
+"""No matrix instruction computes these exactly."""
 SCORED_AGAIN = {
+    "maximum_that_ignores_nan",
+    "backward_from_nothing_saved",
     "causal_by_a_factor",
     "zero_weights_for_empty_rows",
     "backward",
@@ -78,7 +88,7 @@ def in_turn(names):
 @pytest.mark.parametrize(("name", "runner"), in_turn(SPELLINGS))
 def test_each_spelling_gives_the_plain_answer(name, runner):
     steps = check(SPELLINGS[name], runner)
-    assert "compute_at" in steps or not INSTRUCTIONS.get(runner)
+    assert "compute_at" in steps or not INSTRUCTIONS.get(runner) or name in ON_THREADS
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
@@ -87,7 +97,7 @@ def test_each_spelling_keeps_its_scores_in_registers(name):
     steps, nests = str(s.trace()), str(s)
     squares = [stage.name for stage in s.stages() if stage.shape.count(LONG.keys) > 1]
     assert [square for square in squares if not re.search(f"{square}_(local|shared):", nests)] == []
-    if name != "uncast_weights":
+    if name not in ON_THREADS:
         assert "tensorize" in steps and ("warpgroup" in steps) == (name not in ON_WAVES)
     assert ("clone_in" in steps) == (name in SCORED_AGAIN)
 
@@ -230,3 +240,16 @@ def test_weights_that_are_an_output_are_stored():
         return [p.product(lambda *at: A[at]), A]
 
     assert "compute_with" not in check(define, "cuda:sm_90")
+
+
+def least_distances(lw, p):
+    Q, K = p.queries(), p.keys()
+    far = lw.compute(p.square, lambda h, i, j: lw.sum((Q[h, i, p.d] - K[h, j, p.d]) ** 2, p.d), "far")
+    return [lw.compute(p.rows, lambda h, i: lw.argmin(far[h, i, p.j], p.j), "nearest")]
+
+
+@pytest.mark.parametrize("define", [SPELLINGS["backward"], SPELLINGS["entropy"], least_distances])
+@pytest.mark.parametrize("runner", ["opencl:generic", "cuda", "rocm"])
+def test_ordinary_arithmetic_fuses_scores_that_may_be_too_many_to_store(define, runner):
+    sizes = Sizes(8, 37, 45, 16, 16, lw.f32, run_time=True)
+    assert "scope=lw.shared" in check(define, runner, sizes, tolerance=1e-5)

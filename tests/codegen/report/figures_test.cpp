@@ -126,7 +126,7 @@ TEST(ReportFigures, AProductThatMissesTheMatrixUnitsSaysWhy) {
           "no matrix units: C is summed by ordinary arithmetic: its schedule does not tensorize it."));
   EXPECT_THAT(causes(plain, "rocm:gfx900"), IsEmpty());
   EXPECT_THAT(causes([&](Expr i, Expr j) { return sum(A(i, k) * B(k, j), k.where(k >= i)); }),
-              ElementsAre(HasSubstr("which terms it sums depends on i")));
+              ElementsAre(HasSubstr("its schedule does not tensorize it")));
   EXPECT_THAT(causes([&](Expr i, Expr j) {
                 return sum(A(i, k) * B(clamp(cast(H(i, 0), i32), 0, 1) * 32 + k / 2, j), k);
               }),

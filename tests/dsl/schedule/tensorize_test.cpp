@@ -45,8 +45,8 @@ TEST_F(Tensorize, NamesTheFirstMismatchOfTheCompute) {
                  "one factor is f16 and the other bf16");
   expect_refused([&](auto& i, auto& j, auto& k) { return sum(a(i, k) * b((i + j) % 16, k), k); },
                  "both factors change with i");
-  expect_refused([&](auto& i, auto& j, auto& k) { return sum(select(k <= i, a(i, k) * b(k, j), 0), k); },
-                 "differs between the rows");
+  expect_refused([&](auto& i, auto& j, auto& k) { return sum(select(k <= i + j, a(i, k) * b(k, j), 0), k); },
+                 "differs between both the rows and the columns");
   expect_refused([&](auto& i, auto& j, auto& k) { return sum(cast(a(i, k), i64) * cast(b(k, j), i64), k); },
                  "cast both factors to i32");
 }
