@@ -71,7 +71,9 @@ class OnlineProblem {
     outputs_.push_back(result);
   }
 
-  [[nodiscard]] Term narrowed(const Term& x) const { return cast(cast(x, in_.type), in_.total); }
+  [[nodiscard]] Term narrowed(const Term& x) const {
+    return narrows_ ? cast(cast(x, in_.type), in_.total) : x;
+  }
 
   /// `term` over the points of `axes` whose score, at `at`, is seen.
   [[nodiscard]] Term masked(Op combine, const Term& term, const Axes& axes, const Terms& at,
@@ -275,9 +277,17 @@ class OnlineProblem {
                masks_operand = seen_ && spelling_ == MaskSpelling::minus_infinity;
     const Term width = random_.one_of({16, 24, 64, 70});
     const Element matrix = in_.of_rows(in_.keys);
-    const Element sums = weighted(
+    const Element values = in_.of_keys(width);
+    Element sums = weighted(
         [&](const Terms& at) { return masks_operand ? select((*seen_)(at), matrix(at), 0) : matrix(at); },
-        in_.of_keys(width));
+        values);
+    if (random_.percent(25)) {  // the upper triangle or a band of it, counted from the diagonal
+      sums = [&, is_band = random_.percent(30)](const Terms& at) {
+        const Axis k = axis(is_band ? minimum(in_.keys - at[1], 40) : in_.keys - at[1], "j");
+        const Terms score = {at[0], at[1], at[1] + k.index};
+        return masked(Op::Add, matrix(score) * values({at[0], score[2], at[2]}), {k}, score, seen_);
+      };
+    }
     if (!is_turned) return output({in_.heads, in_.rows, width}, sums);
     output({in_.heads, width, in_.rows}, [&](const Terms& at) { return sums({at[0], at[2], at[1]}); });
   }
@@ -299,6 +309,7 @@ class OnlineProblem {
   ScalePlace scale_place_ = static_cast<ScalePlace>(random_.one_of({0, 1, 2, 3, 3, 4, 4, 5}));
   Term scale_ = draw_scale();
   bool uses_log_sum_ = scale_place_ < ScalePlace::exponent && random_.percent(15);
+  bool narrows_ = random_.percent(80);  // each factor of a product to the type of the operands
   std::vector<Source> outputs_;
 };
 
