@@ -66,8 +66,9 @@ class Fusion {
     try_each(s_.stages(), &Fusion::fuse_nested);
     // A product can be the scores of one fusion or a host of another, so the largest go first.
     std::vector<Tensor> stages = s_.stages();
-    std::ranges::stable_sort(stages, std::greater(),
-                             [](const Tensor& tensor) { return typical_elements(tensor.buffer()); });
+    std::ranges::sort(stages, {}, [](const Tensor& tensor) {
+      return std::pair(-typical_elements(tensor.buffer()), tensor.buffer()->serial);
+    });
     try_each(stages, &Fusion::fuse_stored);
     return has_fused;
   }

@@ -39,7 +39,7 @@ bool is_looked_up(const ir::Expr& index, const ir::Expr& var) {
 
 /// The factors of a product, or the two sides of a distance such as (x - c)^2, which only threads can sum.
 std::optional<std::array<ir::Expr, 2>> sides_of(const ir::Stage& stage) {
-  const std::optional<std::array<ir::Expr, 2>> factors = factors_of(stage);
+  auto factors = factors_of(stage);
   if (!factors || (*factors)[0] != (*factors)[1] || (*factors)[0]->op != ir::Op::Sub) return factors;
   return std::array{(*factors)[0]->args[0], (*factors)[0]->args[1]};
 }
@@ -150,7 +150,7 @@ class Finder {
         found_.rows.push_back({axis, run, true});
       }
     }
-    std::ranges::stable_sort(found_.rows, {}, &FusedProduct::Rows::extent);
+    std::ranges::sort(found_.rows, {}, [](const auto& rows) { return std::pair(rows.extent, rows.axis); });
   }
 
   const Schedule& schedule_;

@@ -114,7 +114,7 @@ bool Recipe::attempt(const std::function<void()>& steps) const {
 std::vector<int> order_with_last(const Tensor& tensor, size_t dimension) {
   std::vector<int> order(tensor.buffer()->shape.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](size_t d) { return d != dimension; });
+  std::ranges::sort(order, {}, [&](size_t d) { return std::pair(d == dimension, d); });
   return std::ranges::is_sorted(order) ? std::vector<int>{} : order;
 }
 
