@@ -45,6 +45,10 @@ void check_can_run_first(const ir::Plan& plan, const Stage& stage, const ir::Exp
     throw Refusal(fmt::format("{} cannot run ahead of {}: {}", ir::brief(reduction), stage.name, reason));
   };
   if (ir::uses_any(reduction, stage.totals)) refuse("it depends on that stage's own reduction");
+  for (const ir::Companion& companion : stage.companions) {
+    if (ir::uses_any(reduction, companion.totals))
+      refuse(fmt::format("it depends on {}, which is computed there", companion.name));
+  }
   if (dsl::has_prints(reduction)) refuse("it would print for other elements");
   if (dsl::must_run_serially(reduction))
     refuse("its extent needs another reduction; bound it with minimum()");

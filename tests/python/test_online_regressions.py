@@ -46,3 +46,16 @@ def test_a_division_stays_inside_f16_where_a_weight_could_overflow(extreme, expo
     s = lw.Schedule([X, T])
     with pytest.raises(lw.ScheduleError, match="the terms of T need all of L first"):
         s.compute_with(L, s.loops(T)[-1])
+
+
+def test_a_reduction_that_reads_a_companion_is_not_extracted():
+    X = lw.placeholder((4, 9), lw.f32, "X")
+    j, k = lw.reduce_axis(9, "j"), lw.reduce_axis(5, "k")
+    top = lw.compute((4,), lambda i: lw.reduce_max(X[i, j], j), "top")
+    T = lw.compute((4,), lambda i: lw.sum(X[i, j], j) + lw.reduce_min(X[i, k] * top[i], k), "T")
+    s = lw.Schedule([X, T])
+    s.compute_with(top, s.loops(T)[-1])
+    with pytest.raises(lw.ScheduleError, match="it depends on top, which is computed there"):
+        s.extract_reduction(T)
+    x = whole(4, 9)
+    np.testing.assert_array_equal(lw.simulate(s, x), x.sum(1) + (x[:, :5] * x.max(1, keepdims=True)).min(1))
