@@ -59,6 +59,11 @@ class Merger {
     inline_formulas_between();
     pair_spatial_axes();
     if (guest_.reducer) pair_reduction_axes();
+    // A clone has the totals of its original, which may be in the host too.
+    for (ir::Expr& total : guest_.totals) {
+      const ir::Expr fresh = ir::variable("total", total->type);
+      axes_[std::exchange(total, fresh)] = fresh;
+    }
     guest_ = ir::map_expressions(guest_, [&](const ir::Expr& e) { return ir::substitute(e, axes_); });
     for (ir::Result& result : guest_.results) result.indices = ir::substitute(result.indices, axes_);
     exchange_values();

@@ -59,3 +59,19 @@ def test_a_reduction_that_reads_a_companion_is_not_extracted():
         s.extract_reduction(T)
     x = whole(4, 9)
     np.testing.assert_array_equal(lw.simulate(s, x), x.sum(1) + (x[:, :5] * x.max(1, keepdims=True)).min(1))
+
+
+def test_a_clone_and_its_original_keep_their_own_totals():
+    X, j = lw.placeholder((4, 7), lw.f32, "X"), lw.reduce_axis(7, "j")
+    M = lw.compute((4,), lambda i: lw.reduce_max(X[i, j], j), "M")
+    L = lw.compute((4,), lambda i: lw.sum(lw.exp(X[i, j] - M[i]), j), "L")
+    s = lw.Schedule([X, M, L])
+    row, term = s.loops(L)
+    clone = s.clone_in(M, L)
+    s.compute_with(M, term)
+    s.compute_with(clone, row)
+    s.split(term, 2)
+    x = whole(4, 7)
+    top, total = lw.simulate(s, x)
+    np.testing.assert_array_equal(top, x.max(1))
+    np.testing.assert_allclose(total, np.exp(x - x.max(1, keepdims=True)).sum(1), rtol=1e-5)
