@@ -34,7 +34,7 @@ Term OnlineOperands::extent(const std::string& name, int64_t value) {
   return size(name, problem_.sizes[name]);
 }
 
-Data OnlineOperands::spiked(Data data, int64_t count, std::vector<double> spikes) {
+Data OnlineOperands::spiked(Data data, int64_t count, const std::vector<double>& spikes) {
   if (!has_spikes_ || random_.percent(35)) return data;
   const int64_t period = count / random_.one_of({1, 2, 4}) + 2;
   return [=, seed = random_.bits()](int64_t position) {
@@ -148,7 +148,7 @@ Element OnlineOperands::draw_condition() {
 
 std::optional<Element> OnlineOperands::draw_mask() {
   if (random_.percent(22)) return std::nullopt;
-  const Element first = draw_condition();
+  Element first = draw_condition();
   if (random_.percent(70)) return first;
   const Element second = draw_condition();
   return [=, op = random_.one_of({Op::And, Op::And, Op::Or})](const Terms& at) {

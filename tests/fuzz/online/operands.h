@@ -29,7 +29,7 @@ class OnlineOperands {
   Term extent(const std::string& name, int64_t value);
   Element operand(const Term& length, const Term& width, int sharers, int page);
   /// Has a few of the `count` elements replaced, if the problem has spikes.
-  Data spiked(Data data, int64_t count, std::vector<double> spikes);
+  Data spiked(Data data, int64_t count, const std::vector<double>& spikes);
   Source integers(const Terms& shape, Data data);
   Element draw_condition();
 
