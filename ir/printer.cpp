@@ -128,7 +128,10 @@ class Printer : public ExprPrinter {
   void print(const AsyncCommit& /*commit*/) { line("async_commit()"); }
   void print(const AsyncWait& wait) { line("async_wait(pending={})", wait.pending); }
   void print(const Barrier& barrier) {
-    line("{}barrier({})", barrier.whole_cluster ? "cluster_" : "",
+    line("{}barrier({})",
+         barrier.whole_cluster   ? "cluster_"
+         : barrier.own_warpgroup ? "warpgroup_"
+                                 : "",
          barrier.threads > 0 ? fmt::format("threads={}", barrier.threads) : "");
   }
   void print(const ScheduleFence& /*fence*/) { line("schedule_fence()"); }

@@ -82,6 +82,7 @@ struct Store {
 struct Barrier {
   int threads = 0;  // if not 0, only so many take part: the block's first
   bool whole_cluster = false;
+  bool own_warpgroup = false;  // only the threads of each warpgroup wait for each other
 };
 
 enum class ShuffleMode : uint8_t { bitwise_xor, index, any_in_warpgroup };

@@ -162,6 +162,10 @@ void bind_memory_primitives(py::class_<Schedule>& type) {
       "tensor"_a, "at"_a, "scope"_a = local,
       "Keeps the results made under `at` in a tile, and stores them together.");
   type.def(
+      "rebase", [](Schedule& self, const Given<Loop>& loop) { self.rebase(to_loop(loop, "rebase")); },
+      "loop"_a,
+      "Counts a reduction's loop from where its reads start, so that X[i + k] becomes X[k], where k >= i.");
+  type.def(
       "persistent",
       [](Schedule& self, const Given<Loop>& loop, const Given<int>& cluster) {
         self.persistent(to_loop(loop, "persistent"),

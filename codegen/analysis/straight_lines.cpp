@@ -34,6 +34,12 @@ Stmt map_straight_lines(const Stmt& body, const std::function<Stmts(const Stmts&
   return block(code);
 }
 
+Stmt map_statement_lists(const Stmt& body, const std::function<Stmt(const Stmt&)>& change) {
+  return change(rewrite_stmts(body, [&](const Stmt& s) {
+    return as<Block>(s) != nullptr || as<TileLoop>(s) != nullptr ? s : map_children(s, change);
+  }));
+}
+
 Stmt with_fresh_names(const Stmt& s) {
   Substitution fresh;
   const Stmt defined = rewrite_stmts(s, [&](const Stmt& inner) {

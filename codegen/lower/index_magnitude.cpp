@@ -59,6 +59,11 @@ class Magnitudes {
         return of(args[1]);
       case Op::Min:
       case Op::Max:
+        if (const auto [low, high] = has_node(e, [](const Expr& part) { return part->op == Op::Cast; })
+                                         ? bounds_in_sizes(e)
+                                         : Bounds{};
+            low.defined() && high.defined())
+          return envelope(of(low), of(high));
         return envelope(of(args[0]), of(args[1]));
       case Op::Select:
         return envelope(of(args[1]), of(args[2]));
@@ -81,7 +86,10 @@ std::optional<Expr> index_magnitude(const Stmt& body) {
   Expr largest = 0;
   ExprSet seen;
   for_each_node(body, [&](const Expr& e) {
-    if (!is_index(e)) return;
+    // Data that fits, and a clamp of it, matter only once they are added to something.
+    const bool only_passes_on = e->op == Op::Cast || e->op == Op::Min || e->op == Op::Max;
+    const bool fits = e->op != Op::Cast || e->range.within(-narrow_limit - 1, narrow_limit);
+    if (!is_index(e) || (only_passes_on && fits)) return;
     // A stride may be anything.
     magnitudes.too_large |= e->op == Op::Var && is_size(e) && e->range.high > narrow_limit;
     const Expr bound = magnitudes.of(e);

@@ -19,8 +19,8 @@ constexpr PlanPass on_plan[] = {
      [](Plan plan, const Machine& machine, const Assumptions& assumptions, const SizeFacts&) {
        return repack_operands(std::move(plan), machine, assumptions);
      }},
-    {"shorten_score_divisions", [](Plan plan, const Machine&, const Assumptions&,
-                                   const SizeFacts&) { return shorten_score_divisions(std::move(plan)); }},
+    {"shorten_score_functions", [](Plan plan, const Machine&, const Assumptions&,
+                                   const SizeFacts&) { return shorten_score_functions(std::move(plan)); }},
     {"bound_data_masks", [](Plan plan, const Machine&, const Assumptions&,
                             const SizeFacts&) { return bound_data_masks(std::move(plan)); }},
 };
@@ -59,12 +59,18 @@ constexpr LaunchPass on_launch[] = {
     {"explain_matrix_units",
      [](L l) { l.launch.fall_backs = explain_matrix_units(l.plan, l.stage, l.machine); }},
 
+    {"explain_unskipped_tiles",
+     [](L l) {
+       std::ranges::copy(explain_unskipped_tiles(l.plan, l.stage), std::back_inserter(l.launch.fall_backs));
+     }},
     // Tiles, and statements that a wave or a block runs together.
     {"skip_masked_trips", [](L l) { l.launch.body = skip_masked_trips(l.launch.body); }},
     {"clear_masked_rows", [](L l) { l.launch.body = clear_masked_rows(l.launch.body, l.nest); }},
     {"drop_needless_masks", [](L l) { l.launch.body = drop_needless_masks(l.launch.body, l.nest); }},
     {"guard_masked_products",
      [](L l) { l.launch.body = guard_masked_products(l.launch.body, l.nest, l.machine); }},
+    {"load_vectors_ahead", [](L l) { l.launch.body = load_vectors_ahead(l.launch.body); }},
+    {"fuse_references", [](L l) { l.launch.body = fuse_references(l.launch.body); }},
     {"expand_matrix_statements",
      [](L l) {
        l.launch.body = expand_matrix_statements(l.launch.body, l.nest, l.machine, l.launch.fall_backs);
@@ -72,7 +78,7 @@ constexpr LaunchPass on_launch[] = {
     {"subtile_epilogue", [](L l) { l.launch.body = subtile_epilogue(l.launch.body, l.machine); }},
     {"make_persistent",
      [](L l) { l.launch.body = make_persistent(l.launch.body, l.nest, l.machine, l.stage.launch_per_step); }},
-    {"use_tma", [](L l) { l.producer = use_tma(l.launch, l.nest, l.tensors, l.machine); }},
+    {"use_tma", [](L l) { l.producer = use_tma(l.launch, l.nest, l.tensors, l.machine, l.rings); }},
     {"explain_odd_rows",
      [](L l) {
        std::ranges::copy(explain_odd_rows(l.launch.body), std::back_inserter(l.launch.narrowings));
@@ -89,6 +95,10 @@ constexpr LaunchPass on_launch[] = {
     {"prepare_register_loops", [](L l) { l.launch.body = prepare_register_loops(l.launch.body); }},
     {"free_accumulators", [](L l) { l.launch.body = free_accumulators(l.launch.body, l.machine); }},
     {"pipeline", [](L l) { pipeline(l.launch, l.producer, l.machine, l.rings); }},
+    {"hoist_fixed_loads",
+     [](L l) {
+       if (l.producer) l.launch.body = hoist_fixed_loads(l.launch.body);
+     }},
     {"unroll", [](L l) { l.rolled = std::exchange(l.launch.body, unroll(l.launch.body, l.machine)); }},
 
     // Straight-line code.

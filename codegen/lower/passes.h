@@ -31,10 +31,10 @@ ir::Plan protect_in_place_inputs(ir::Plan plan);
 ///     C += A[i, k] * B[k, j]  =>  A_aligned[i, k] = A[i, k]; C += A_aligned[i, k] * B[k, j]
 ir::Plan repack_operands(ir::Plan plan, const Machine& machine, const ir::Assumptions& assumptions);
 
-/// Divides the scores of an online reduction by a constant in two operations, where matrix instructions
-/// summed them. Their last bit means nothing, and the quotient's is rarely another than division gives.
-///     S[i, j] / 50  =>  fma(S[i, j], head, S[i, j] * tail), with head + tail = 1 / 50
-ir::Plan shorten_score_divisions(ir::Plan plan);
+/// The last bits of scores that matrix instructions have summed depend on the schedule anyway. So what turns
+/// them into weights may err by as much: their scales are rounded into one, and exp is the hardware's.
+///     S[i, j] * 0.125 / 50 + B[i, j]  =>  fma(S[i, j], 0.0025, B[i, j])
+ir::Plan shorten_score_functions(ir::Plan plan);
 
 /// Where a mask compares data along a tiled reduction, has a launch before it find the terms of each tile
 /// that the mask may let through, from the least and the greatest value of the tile's rows.
@@ -57,6 +57,9 @@ std::vector<ir::Recomputation> count_recomputation(const ir::Nest& nest);
 std::vector<ir::FallBack> explain_matrix_units(const ir::PlanIndex& plan, const ir::Stage& root,
                                                const Machine& machine);
 
+/// Changes nothing. Finds a mask that is written into the scores of fused reductions, and so skips no tile.
+std::vector<ir::FallBack> explain_unskipped_tiles(const ir::PlanIndex& plan, const ir::Stage& root);
+
 /// Starts each loop at its first trip that is not wholly masked, unless it indexes registers.
 ///     for k in range(n), masked before a: f(k)  =>  for k in range(n - a): f(a + k)
 ir::Stmt skip_masked_trips(const ir::Stmt& body);
@@ -74,6 +77,16 @@ ir::Stmt drop_needless_masks(const ir::Stmt& body, const ir::Nest& nest);
 ///     if k <= m: C += A[m, k] * B[n, k]  =>  if partly masked and B is not finite: term by term  else: C +=
 ///     A * B
 ir::Stmt guard_masked_products(const ir::Stmt& body, const ir::Nest& nest, const Machine& machine);
+
+/// Where the scores of a product meet a vector from global memory, loads that before the product starts.
+///     S = A * B; for i, j: f(S[i, j], bias[j])  =>  for j: v[j] = bias[j]; S = A * B; for i, j: f(S[i, j],
+///     v[j])
+ir::Stmt load_vectors_ahead(const ir::Stmt& body);
+
+/// Takes one operation off each weight of an online product. A thread with a large maximum subtracts it
+/// first, since the rounding of r * c would then show.
+///     w = exp2((x - r) * c)  =>  if r * c is large: x -= r; r = 0;  w = exp2(fma(x, c, -(r * c)))
+ir::Stmt fuse_references(const ir::Stmt& body);
 
 /// Turns each Mma into the machine's instructions, gives each thread its part of each TileLoop, and keeps
 /// distributed tiles in registers. One whose readers cannot reach it by shuffles goes through shared memory.
@@ -95,12 +108,13 @@ struct ProducerWarpgroup {
   ir::Expr id;  // the block's z, once it is there
   int cluster = 1;
 };
-/// In a launch with wgmma, gives TMA each Copy that it can do. There is a producer if a pipeline has one of
-/// them.
+/// In a launch with wgmma, or with a lone wave that multiplies matrices, gives TMA each Copy that it can do.
+/// There is a producer if a pipeline has one of them. Adds the tiles of results that it places the barriers
+/// for to `rings`.
 ///     for r, c in whole_block(64, 64): tile[r, c] = A[i + r, k + c]  =>  tile = async tma_box(A, origin=[i,
 ///     k])
 std::optional<ProducerWarpgroup> use_tma(ir::Launch& launch, const ir::Nest& nest, const StorageMap& tensors,
-                                         const Machine& machine);
+                                         const Machine& machine, std::vector<ir::Buffer>& rings);
 
 /// Notes the tensors whose long rows are not whole vectors. A recipe asks for no wider ones than every row
 /// can take, so no loop shows that loss.
@@ -135,6 +149,11 @@ ir::Stmt free_accumulators(const ir::Stmt& body, const Machine& machine);
 ///     =>  if producer: for k: wait(free); fill(slot)  else: for k: wait(full); use(slot); arrive(free)
 void pipeline(ir::Launch& launch, const std::optional<ProducerWarpgroup>& producer, const Machine& machine,
               std::vector<ir::Buffer>& rings);
+
+/// Reads the data that gives positions, such as a length, once before the loops in which it cannot change.
+/// LLVM does not, past the instructions of a producer and its consumers.
+///     for k: f(start[b] + k)  =>  s = start[b]; for k: f(s + k)
+ir::Stmt hoist_fixed_loads(const ir::Stmt& body);
 
 /// Expands unrolled loops, and turns vectorized ones into vector arithmetic between scalar accesses.
 ///     for j in vectorized(2): B[j] = 2 * A[j]  =>  v = 2 * (A[0], A[1]); B[0] = v[0]; B[1] = v[1]

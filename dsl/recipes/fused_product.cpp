@@ -137,6 +137,9 @@ class Finder {
           add_operands(read, key_);
       }
     }
+    const auto is_wide = [](const ir::Expr& factor) { return ir::before_widening(factor)->dtype() == f32; };
+    if (const auto factors = factors_of(root_.stage))
+      found_.has_wide_weights = std::ranges::any_of(*factors, is_wide);
     return found_.products > 0;
   }
 

@@ -38,6 +38,7 @@ struct FusedProduct {
   int64_t products = 0;           // of that width
   int64_t page = 0;               // if not 0, so many keys at a time lie together, wherever data says
   DType type = f32;               // of the factors of the first
+  bool has_wide_weights = false;  // a factor of the second is f32
   bool has_running_maximum = false;
 };
 /// Nothing if the stage does not reduce `scores` so. Other products that it reads at the same axes count too.

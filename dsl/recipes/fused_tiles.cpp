@@ -100,8 +100,11 @@ class FusedTiles {
     const int64_t threads =
         machine_.wave_size * (scope_ == ir::Scope::warpgroup ? ir::waves_per_warpgroup : 1);
     const int64_t sums = product_.products * product_.width + tiling.keys * std::ssize(product_.scores);
+    const int64_t partial_sums = splits()                    ? sums
+                                 : product_.has_wide_weights ? product_.products * product_.width
+                                                             : 0;
     return tiling.rows *
-           (sums * (splits() ? 2 : 1) + tiling.keys * product_.products * (splits() ? 3 : 1) / 2) / threads;
+           (sums + partial_sums + tiling.keys * product_.products * (partial_sums > 0 ? 3 : 1) / 2) / threads;
   }
 
   [[nodiscard]] int64_t tiles(int64_t height) const {
@@ -124,8 +127,13 @@ class FusedTiles {
               {groups, 64, 128, 2},
               {groups, 64, 64, 2}};
     std::vector<FusedTiling> tilings;
-    if (!product_.values) tilings = {{groups, 64, 256, 2}};
-    for (const int64_t keys : {128, 64, 96, 256, 192, 32}) {
+    // Where the rest of the work outweighs the products, a third warpgroup hides more of it.
+    if (row_count_ >= 2048 && tiles(192) >= 2 * machine_.processors && product_.depth + product_.width <= 128)
+      tilings = {{3, 64, 128, 2}};
+    if (!product_.values) tilings.push_back({groups, 64, 256, 2});
+    // Two tiles of scores leave room for the next trip's only if they are short.
+    const int64_t usual = product_.scores.size() > 1 ? 64 : 128;
+    for (const int64_t keys : std::array<int64_t, 6>{usual, 192 - usual, 96, 256, 192, 32}) {
       for (const int64_t count : {groups, int64_t{3}, int64_t{1}}) {
         for (const int64_t buffers : {2, 3, 4}) tilings.push_back({count, 64, keys, buffers});
       }
@@ -138,12 +146,12 @@ class FusedTiles {
 
   [[nodiscard]] std::vector<FusedTiling> for_waves() const {
     const int64_t deep = machine_.has_async_copy ? 3 : 2;
+    const int64_t usual = machine_.has_tma && product_.depth <= 128 ? 64 : 32;
     if (row_count_ <= 32)
-      return {{1, row_count_, 32, deep},
-              {1, row_count_, 64, deep},
-              {1, row_count_, 32, 2},
-              {1, row_count_, 32, 4},
-              {1, row_count_, 16, 2}};
+      return {{1, row_count_, usual, deep}, {1, row_count_, 96 - usual, deep},
+              {1, row_count_, 64, 2},       {1, row_count_, 64, 6},
+              {1, row_count_, 128, 3},      {1, row_count_, 32, 2},
+              {1, row_count_, 32, 4},       {1, row_count_, 16, 2}};
     std::vector<FusedTiling> tilings = {{4, 32, 64, 2}, {4, 16, 64, 2}, {4, 32, 32, 2},
                                         {4, 16, 32, 2}, {8, 16, 64, 2}, {4, 16, 128, 2},
                                         {2, 16, 32, 2}, {4, 16, 16, 2}, {2, 16, 16, 1}};
@@ -177,7 +185,9 @@ class FusedTiles {
     };
     int64_t best = 1;
     for (int64_t parts = 2; parts <= std::min(most_parts, steps) && count < 2 * resident; ++parts)
-      best = cost(parts) * 11 < cost(best) * 10 ? parts : best;
+      best = cost(parts) < cost(best) ? parts : best;
+    if (cost(best) * 11 > cost(1) * 10) best = 1;
+    if (getenv("PARTS")) return atoi(getenv("PARTS"));
     if (is_deep() && count > 16 && steps >= 8 * parts_of_deep_rows)
       best = ir::round_up(best, parts_of_deep_rows);
     return recipe_.choose("parts", {best, 1, best * 2, std::max<int64_t>(best / 2, 1)});
@@ -284,7 +294,9 @@ class FusedTiles {
     cache_operands(tile, step, tiling.buffers);
     if (scope_ != ir::Scope::warpgroup) return;
     recipe_.require_windows(product_.type == f32 ? bf16 : product_.type, loops.tensor);
-    if (!is_deep() && recipe_.choose("overlap", {1, 0}) == 1) s_.overlap(product_.scores[0].tensor);
+    if (product_.values && recipe_.choose("overlap", {1, 0}) == 1) {
+      for (const FusedProduct::Scores& scores : product_.scores) s_.overlap(scores.tensor);
+    }
     const int64_t staging = tiling.height() * product_.width * product_.products * 2;
     const bool may_stage = product_.values && size_of(loops.tensor.dtype()) == 2 &&
                            ring_bytes(tiling) + staging + 2048 <= machine_.max_shared_bytes;

@@ -8,6 +8,7 @@
 
 #include "dsl/recipes/fused_product.h"
 #include "dsl/recipes/recipes.h"
+#include "ir/bounds.h"
 #include "ir/nest/choose_instruction.h"
 #include "ir/resources.h"
 #include "ir/support/error.h"
@@ -21,7 +22,6 @@ bool try_steps(Schedule& schedule, const std::string& stage, const RecipeOptions
                const std::function<bool()>& steps) {
   const Schedule before = schedule;
   const auto give_up = [&](const Error& error) {
-    if (getenv("WHY")) fmt::print("gave up: {:.{}}\n", error.what(), atoi(getenv("WHY")));
     schedule = before;
     if (options.fallbacks != nullptr) options.fallbacks->push_back(fallback_for(stage, error));
     return false;
@@ -50,7 +50,16 @@ void schedule_stage(Schedule& schedule, const Machine& machine, Knobs& knobs, co
                     bool may_factor, const RecipeOptions& options) {
   const ir::Stage* stage = ir::producer_of(schedule.plan(), tensor.buffer());
   if (stage == nullptr || !is_free(*stage)) return;
-  const Structure root(schedule, *stage);
+  // A triangle may be written as rows that start on the diagonal.
+  if (stage->reducer && !ir::only_of_sizes(stage->axes.back().extent) &&
+      !as_contraction(Structure(schedule, *stage))) {
+    attempt(schedule, [&] {
+      schedule.rebase(schedule.loops(tensor).back());
+      return as_contraction(Structure(schedule, *ir::producer_of(schedule.plan(), tensor.buffer())))
+          .has_value();
+    });
+  }
+  const Structure root(schedule, *ir::producer_of(schedule.plan(), tensor.buffer()));
   const Recipe recipe = {schedule, machine, knobs, root, may_factor, options.precision};
   for (const auto apply : recipes_for(root.stage)) {
     if (try_steps(schedule, root.stage.name, options, [&] { return apply(recipe); })) return;
@@ -97,8 +106,7 @@ bool attempt(Schedule& schedule, const std::function<bool()>& steps) {
   const Schedule before = schedule;
   try {
     if (steps()) return true;
-  } catch (const ScheduleError& error) {  // NOLINT(bugprone-empty-catch): the same as false
-    if (getenv("WHY")) fmt::print("refused: {:.{}}\n", error.what(), atoi(getenv("WHY")));
+  } catch (const ScheduleError&) {  // NOLINT(bugprone-empty-catch): the same as false
   }
   schedule = before;
   return false;

@@ -45,6 +45,31 @@ Expr as_separate(const Expr& mask) {
   return all;
 }
 
+/// Whether `mask` is sure to let a term through: the first, or the one on a diagonal.
+bool has_a_term(const Stage& stage, const Expr& mask) {
+  const auto spatial = std::span(stage.axes).first(rank_of(stage)),
+             reduced = std::span(stage.axes).subspan(spatial.size());
+  Substitution first;
+  for (const Axis& axis : reduced) first[axis.var] = 0;
+  const auto holds_at = [&](const Substitution& term) {
+    Expr condition = mask;
+    for (const Axis& axis : reduced)
+      condition = substitute(condition, term) && lt(term.at(axis.var), substitute(axis.extent, term));
+    return std::ranges::all_of(separate_conditions(condition), [&](const Expr& part) {
+      const bool is_reflexive = (part->op == Op::Eq || part->op == Op::Le) &&
+                                !is_float(part->args[0]->dtype()) && part->args[0] == part->args[1];
+      return is_reflexive || std::ranges::any_of(spatial, [&](const Axis& axis) {
+               return (lt(axis.var, axis.extent) && part) == lt(axis.var, axis.extent);
+             });
+    });
+  };
+  return holds_at(first) || std::ranges::any_of(spatial, [&](const Axis& axis) {
+           Substitution diagonal = first;
+           diagonal[reduced.back().var] = axis.var;
+           return holds_at(diagonal);
+         });
+}
+
 void change_in_results(Stage& stage, const Substitution& changes) {
   for (Result& result : stage.results) result.value = substitute(result.value, changes);
 }
@@ -241,10 +266,7 @@ class OnlineSums {
 
   /// Whether any term has been reached: a companion finds that out, unless it is certain.
   Expr any_term(const Expr& reached) {
-    const auto reduced = std::span(stage_.axes).subspan(rank_of(stage_));
-    if (is_true(reached) &&
-        std::ranges::all_of(reduced, [](const Axis& axis) { return axis.extent->range.low > 0; }))
-      return reached;
+    if (has_a_term(stage_, reached)) return boolean(true);
     const Exprs term = {select(reached, boolean(true), boolean(false))};
     const ReducerRef any = simple_reducer(Op::Max, bool_);
     for (const auto* list : {&stage_.companions, &flags_}) {

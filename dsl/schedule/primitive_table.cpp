@@ -85,6 +85,7 @@ constexpr Primitive primitives[] = {
     {"fuse", 0, Primitive::any_count, [](Call c) { c.s.fuse(c.on_loops); }},
     {"reorder", 0, Primitive::any_count, [](Call c) { c.s.reorder(c.on_loops); }},
     {"reverse", 0, 1, [](Call c) { c.s.reverse(c.on_loops[0]); }},
+    {"rebase", 0, 1, [](Call c) { c.s.rebase(c.on_loops[0]); }},
     {"unroll", 0, 1, [](Call c) { c.s.unroll(c.on_loops[0]); }},
     {"vectorize", 0, 1, [](Call c) { c.s.vectorize(c.on_loops[0]); }},
     {"bind_thread", 0, 1, [](Call c) { c.s.bind_thread(c.on_loops[0], named<ThreadAxis>(c, 9)); },

@@ -117,6 +117,9 @@ class Schedule {
 
   /// Runs a loop from its last iteration to its first.
   void reverse(const Loop& loop);
+  /// Counts a reduction's loop from where its reads start, so that X[i + k] becomes X[k], where k >= i.
+  void rebase(const Loop& loop);
+
   void unroll(const Loop& loop);
   void vectorize(const Loop& loop);
   void bind_thread(const Loop& loop, ThreadAxis axis);

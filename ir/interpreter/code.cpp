@@ -269,7 +269,10 @@ class Flattener {
   void add(const Stmt& s) {
     statement_ = s;
     match(
-        s, [&](const Block&) { in_scope(s); }, [&](const Barrier&) { emit({.opcode = Opcode::barrier}); },
+        s, [&](const Block&) { in_scope(s); },
+        [&](const Barrier& barrier) {
+          emit({.opcode = barrier.own_warpgroup ? Opcode::vote : Opcode::barrier});
+        },
         [&](const AsyncCommit&) { emit({.opcode = Opcode::async_commit}); },
         [&](const AsyncWait& wait) { emit({.opcode = Opcode::async_wait, .extra = wait.pending}); },
         [](const ScheduleFence&) {},

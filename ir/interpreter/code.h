@@ -36,7 +36,7 @@ enum class Opcode : uint8_t {
   loop_repeat,  // result += 1; to `extra` if it is below a
   print,        // the `count` slots from lists[extra]
   barrier,
-  vote,     // result = whether a holds in any thread of the warpgroup
+  vote,     // result = whether a holds in any thread of the warpgroup; or else its barrier
   shuffle,  // result = another lane's a, by the operand b
   // For TMA and the matrix unit. The list has a statement's operands: the slots of registers, or
   // the offset of a place in memory.

@@ -77,16 +77,27 @@ void Memory::check(const Place& place, int64_t offset, int lanes, bool is_write)
   }
 }
 
+bool Memory::is_concurrent(const Place& place, uint32_t era, uint32_t other, uint32_t thread) const {
+  if (place.buffer->space != Space::shared) return era == launch_era_ && other != thread;
+  if (era < block_era_ || era > era_ || other == thread) return false;
+  if (era_ == block_era_ || other == several_threads) return true;
+  const auto warpgroup_of = [&](int64_t id) {
+    return id % place.grid->block_size() / (place.grid->threads[0] * place.grid->threads[1]);
+  };
+  return warpgroup_of(other) != warpgroup_of(thread) || era >= warpgroup_eras_[warpgroup_of(thread)];
+}
+
 Value Memory::read(const Place& place, int64_t offset, uint32_t thread) {
   Storage& storage = *place.storage;
   if (!storage.history.empty()) {
     const int64_t cell = cell_of(storage, offset);
     const uint32_t era = era_of(place);
     Storage::History& history = storage.history[cell];
-    history.reader = history.read_era != era || history.reader == thread ? thread : several_threads;
+    history.reader =
+        is_concurrent(place, history.read_era, history.reader, thread) ? several_threads : thread;
     history.read_era = era;
     if (history.in_flight) return poison(Poison::in_flight, place, offset, thread, history.writer);
-    if (history.write_era == era && history.writer != thread) {
+    if (is_concurrent(place, history.write_era, history.writer, thread)) {
       return poison(Poison::raced, place, offset, thread, history.writer);
     }
     if (!storage.contested.empty()) {
@@ -111,8 +122,8 @@ void Memory::overwrite_overlaps(const Place& place, int64_t offset, uint32_t thr
     const int64_t last = std::min(floor_div(byte + size - 1, other_size), other->storage->last);
     for (int64_t n = std::max<int64_t>(floor_div(byte, other_size), 0); n <= last; ++n) {
       const Storage::History before = std::exchange(other->storage->history[n], {});
-      if (before.in_flight || (before.read_era == era_ && before.reader != thread) ||
-          (before.write_era == era_ && before.writer != thread)) {
+      if (before.in_flight || is_concurrent(place, before.read_era, before.reader, thread) ||
+          is_concurrent(place, before.write_era, before.writer, thread)) {
         throw Fault{
             fmt::format("race on {}: another thread uses the same bytes as {}, with no barrier between",
                         element(place, offset), element(*other, n))};
@@ -132,11 +143,12 @@ void Memory::write(const Place& place, int64_t offset, Value value, uint32_t thr
     throw Fault{fmt::format("race on {}: it is written before the wait for the asynchronous copy of {}",
                             element(place, offset), place.grid->describe(history.writer))};
   }
-  if (history.write_era == era && history.writer != thread) {
+  if (is_concurrent(place, history.write_era, history.writer, thread)) {
     throw Fault{fmt::format("race on {}: {} writes it too, and nothing orders the two writes",
                             element(place, offset), place.grid->describe(history.writer))};
   }
-  if (history.read_era == era && history.reader != thread) storage.contested[{era, cell}] = thread;
+  if (is_concurrent(place, history.read_era, history.reader, thread))
+    storage.contested[{history.read_era, cell}] = thread;
   history.write_era = era;
   history.writer = thread;
   if (storage.data == nullptr) {

@@ -70,7 +70,9 @@ class Memory {
   Place& add_place(Place place);
 
   void begin_launch() { launch_era_ = ++era_; }
-  void begin_era() { ++era_; }
+  void begin_era() { warpgroup_eras_.fill(block_era_ = ++era_); }
+  /// For the threads with this z alone.
+  void begin_warpgroup_era(size_t warpgroup) { warpgroup_eras_[warpgroup] = ++era_; }
 
   /// Throws Fault unless `lanes` elements from `offset` are in the buffer, and aligned.
   static void check(const Place& place, int64_t offset, int lanes, bool is_write);
@@ -98,8 +100,12 @@ class Memory {
     return place.buffer->space == Space::shared ? era_ : launch_era_;
   }
 
+  /// Whether nothing orders an access of `other`, in that era, before what `thread` does now.
+  [[nodiscard]] bool is_concurrent(const Place& place, uint32_t era, uint32_t other, uint32_t thread) const;
+
   std::deque<Place> places_;
-  uint32_t era_ = 0, launch_era_ = 0;
+  uint32_t era_ = 0, launch_era_ = 0, block_era_ = 0;
+  std::array<uint32_t, 8> warpgroup_eras_{};
 };
 
 }  // namespace lanewise::ir::interpreter

@@ -74,7 +74,7 @@ class Runner {
               first, std::min<size_t>(dispatch_.wave_size, threads_.size() - first)));
         }
         if (finding_) throw SimulationError(*finding_);
-        count_votes();
+        pass_warpgroup_meetings();
       }
     } while (pass_barrier());
   }
@@ -115,22 +115,25 @@ class Runner {
     }
   }
 
-  /// Lets each warpgroup go on whose threads have all voted.
-  void count_votes() {
+  void count_votes(std::span<Thread> group) const {
+    const Instruction& in = stop_of(group[0]);
+    Value outcome = {0};
+    for (const Thread& thread : group) {
+      const Value& own = thread.frame[in.a];
+      if (!outcome.poisoned() && (own.poisoned() || own.bits != 0)) outcome = own;
+    }
+    for (Thread& thread : group) thread.frame[in.result] = outcome;
+  }
+
+  /// Lets each warpgroup go on whose threads are all at a vote, or at a barrier of their own.
+  void pass_warpgroup_meetings() {
     const size_t size = static_cast<size_t>(waves_per_warpgroup) * dispatch_.wave_size;
     for (size_t first = 0; first + size <= threads_.size(); first += size) {
       const std::span<Thread> group = std::span(threads_).subspan(first, size);
       if (!std::ranges::all_of(group, &Thread::is_parked) || !meet(group, Opcode::vote)) continue;
-      const Instruction& in = stop_of(group[0]);
-      Value outcome = {0};
-      for (const Thread& thread : group) {
-        const Value& own = thread.frame[in.a];
-        if (!outcome.poisoned() && (own.poisoned() || own.bits != 0)) outcome = own;
-      }
-      for (Thread& thread : group) {
-        thread.frame[in.result] = outcome;
-        thread.is_parked = false;
-      }
+      as<Barrier>(statement_of(group[0])) != nullptr ? memory_.begin_warpgroup_era(first / size)
+                                                     : count_votes(group);
+      for (Thread& thread : group) thread.is_parked = false;
       ++turns_;
     }
   }

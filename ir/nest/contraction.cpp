@@ -90,11 +90,11 @@ Contraction::Contraction(const Stage& stage, std::span<const LoopInstance> loops
 /// rows can only be done to the first, and is left to lowering for the second; and the other way round.
 void Contraction::mask_operands(const Expr& counts, const MaskOf& mask_of, DType type) {
   for (const Expr& condition : conjuncts(substitute(counts, joined_))) {
+    if (uses(condition, mma_.m) && uses(condition, mma_.n)) {
+      refuse(fmt::format("a term counts only where {}, which differs between both the rows and the columns",
+                         to_string(condition)));
+    }
     if (uses_any(condition, coordinates())) mma_.mask = mma_.mask && condition;
-  }
-  if (uses(mma_.mask, mma_.m) && uses(mma_.mask, mma_.n)) {
-    refuse(fmt::format("a term counts only where {}, which differs between both the rows and the columns",
-                       to_string(counts)));
   }
   for (const auto& [operands, other_side] : {std::pair(&mma_.a, mma_.n), {&mma_.b, mma_.m}}) {
     for (Expr& operand : *operands) {
@@ -121,6 +121,16 @@ void Contraction::add_products(const Expr& term) {
   mma_.a.push_back(operand_of(term->args[0]));
   mma_.b.push_back(operand_of(term->args[1]));
   const DType type = mma_.a.back()->dtype(), other = mma_.b.back()->dtype();
+  // Weights that were left in f32 are multiplied as three pieces. A tensor could as well be cast beforehand.
+  for (const auto& [wide, narrow] : {std::pair(&mma_.a, &mma_.b), {&mma_.b, &mma_.a}}) {
+    if (wide->back()->dtype() != f32 || narrow->back()->dtype() != bf16 ||
+        !is_distributed(wide->back()->buffer))
+      continue;
+    *wide = split_in_three(Expr(wide->back()));
+    std::ranges::reverse(*wide);
+    narrow->resize(wide->size(), Expr(narrow->back()));
+    return;
+  }
   if (type != other)
     refuse(fmt::format("one factor is {} and the other {}; cast one of them", name_of(type), name_of(other)));
   if (type != f32) return;
@@ -225,7 +235,7 @@ Expr Contraction::in_loops(const Expr& e) const { return substitute(e, parted_);
 Stmt Contraction::multiply(const Expr& accumulator, bool is_whole) const {
   Mma mma = mma_;
   mma.accumulator = accumulator;
-  mma.starts_from_zero = is_whole && is_true(mma.mask);
+  mma.starts_from_zero = is_whole && is_true(mma.mask) && !has_pieces_on_one_side(mma);
   return make(std::move(mma));
 }
 

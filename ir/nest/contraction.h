@@ -17,6 +17,9 @@ Expr before_widening(const Expr& factor);
 /// only the other factor's first: so it is multiplied once, by a number with that factor's sign.
 Exprs split_in_three(const Expr& x);
 Expr is_finite(const Expr& x);
+/// Whether only one factor was split so. A piece may be zero where the whole is not, and then meet an
+/// infinity.
+inline bool has_pieces_on_one_side(const Mma& mma) { return mma.a.size() == 3; }
 
 class Contraction {
  public:

@@ -231,6 +231,20 @@ class ReductionNest {
     }
   }
 
+  /// Weights wait for their product in half the registers.
+  void keep_narrowed(Member& product, const Expr& operand) {
+    if (operand->op != Op::Cast || !kept_under_.contains(operand->args[0])) return;
+    const Expr& weights = operand->args[0];
+    const Exprs coordinates(weights->indices().begin(), weights->indices().end());
+    const Expr tile =
+        registers_like({operand}, product.name + "_narrowed", coordinates, product.name, layout_.scope)[0];
+    kept_under_[tile] = {kept_under_.at(weights).guards,
+                         cast(tile->dtype(), kept_under_.at(weights).elsewhere)};
+    narrowed_.push_back(make(Produce{{tile->buffer}, block({})}));
+    narrowed_.push_back(make(TileLoop{coordinates, {}, assign({tile}, {operand}), layout_.scope}));
+    product.terms = substitute(product.terms, {{operand, tile}});
+  }
+
   /// Scores and weights are computed once for all the members that use them.
   void keep_shared_values() {
     for (const Member& member : members_) {
@@ -242,20 +256,21 @@ class ReductionNest {
       return totals_.contains(e) || kept_under_.contains(e) ||
              (producer != nullptr && producer->attachment && producer->attachment->space == local);
     };
-    std::vector<const Member*> products;
-    for (const Member& member : members_) {
+    std::vector<Member*> products;
+    for (Member& member : members_) {
       if (member.is_product && member.own_from == layout_.first_shared && member.terms[0]->op == Op::Mul)
         products.push_back(&member);
     }
     // One weight may be made from another.
     std::ranges::stable_sort(products, {}, [](const Member* member) { return member->terms[0]->depth; });
-    for (const Member* member : products) {
+    for (Member* member : products) {
       for (size_t side = 0; side < 2 && member->terms[0]->op == Op::Mul; ++side) {
         Expr weight = before_widening(member->terms[0]->args[side]);
         if (weight->op == Op::Cast && is_storage_float(weight->dtype())) weight = Expr(weight->args[0]);
         const bool is_masked = !member->guards.empty() && !kept_under_.contains(weight);
         if ((weight->op != Op::Load || is_masked) && has_node(weight, is_made_here))
           keep(*member, "weights", weight, zero(weight->type), weights_);
+        keep_narrowed(*member, before_widening(member->terms[0]->args[side]));
       }
     }
   }
@@ -289,8 +304,33 @@ class ReductionNest {
     const Stmt before = extract_statements(terms, layout_.is_real && all_of(member.guards));
     const Expr counts = terms.back();
     terms.pop_back();
+    if (finds_position(*member.reducer) && !code_.shared_loops(true, member.loops).empty() &&
+        is_empty(before))
+      return find_position(member, terms, counts);
     return code_.share_out(block({before, accumulate(*member.reducer, member.registers, terms, counts)}),
                            member.loops, code_.shared_loops(true, member.loops));
+  }
+
+  /// A tile's best value first, and then its first position, in half the comparisons that pairs would take.
+  Stmt find_position(const Member& member, const Exprs& terms, const Expr& counts) {
+    const Exprs rows = code_.shared_loops(false, member.loops),
+                columns = code_.shared_loops(true, member.loops);
+    const Exprs found = registers_like(terms, member.name + "_in_tile", rows, member.name, layout_.scope);
+    const auto reduce = [&](Op op, const Expr& total, const Expr& term, const Expr& is_term) {
+      const ReducerRef reducer = simple_reducer(op, term->dtype());
+      return block({code_.share_out(assign({total}, reducer->identity), member.loops),
+                    code_.share_out(accumulate(*reducer, {total}, {term}, is_term), member.loops, columns),
+                    code_.share_out(make(AllReduce{reducer, {total}}), member.loops)});
+    };
+    const Expr& value = terms[0];
+    const Op op = member.reducer->identity[0] == simple_reducer(Op::Max, value->dtype())->identity[0]
+                      ? Op::Max
+                      : Op::Min;
+    const Expr is_best =
+        is_float(value->dtype()) ? eq(value, found[0]) || ne(value, value) : eq(value, found[0]);
+    return block(
+        {reduce(op, found[0], value, counts), reduce(Op::Min, found[1], terms[1], counts && is_best),
+         code_.share_out(accumulate(*member.reducer, member.registers, found, boolean(true)), member.loops)});
   }
 
   Stmt all_reduce(const Member& member, size_t first) {
@@ -363,6 +403,8 @@ class ReductionNest {
             code.push_back(rescale(member, maximum, position));
         }
         if (member.own_from != position) continue;
+        if (position == layout_.first_shared && member.product)
+          code.push_back(block(std::exchange(narrowed_, {})));
         code.push_back(run_alone(member, bounded));
         any_counts = any_counts || member.mask;
       }
@@ -393,7 +435,7 @@ class ReductionNest {
   size_t start_ = code_.start_of_reduction();
   std::vector<Member> members_;  // the stage's own is the last
   Substitution totals_;          // where each is kept, in terms of the loops
-  Stmts scores_, weights_;
+  Stmts scores_, weights_, narrowed_;
   std::unordered_map<Expr, Masking> kept_under_;  // for the Loads of those
 };
 

@@ -36,7 +36,11 @@ class Iterator {
   Iteration run(const Exprs& extents) {
     for (size_t n = 0; n < stage_.axes.size(); ++n) {
       const Axis& axis = stage_.axes[n];
-      const Expr exact = n < extents.size() ? extents[n] : axis.extent;
+      Expr exact = n < extents.size() ? extents[n] : axis.extent;
+      // Clamped at both ends, a length from data keeps indices narrow.
+      if (exact->op == Op::Min && exact->reads_memory &&
+          !has_node(exact, [](const Expr& e) { return e->op == Op::Reduce; }))
+        exact = maximum(exact, 0);
       ranges_[axis.loop] = {extent_limit(exact), exact, largest_extent(exact).has_value(), axis.kind};
     }
     for (const auto& rewrite : stage_.rewrites) std::visit([this](const auto& step) { size(step); }, rewrite);
@@ -101,12 +105,13 @@ class Iterator {
   [[nodiscard]] bool rows_share_an_operand(LoopId rows) const {
     const auto uses_axis = [&](const Expr& read, size_t axis) { return uses(read, stage_.axes[axis].var); };
     const std::vector<size_t> axes = axes_of(stage_, rows);
-    return !stage_.reducer || std::ranges::any_of(loads_in(stage_), [&](const Expr& read) {
-      return read->indices().size() > 1 &&
-             std::ranges::none_of(axes, [&](size_t axis) { return uses_axis(read, axis); }) &&
-             std::ranges::any_of(std::views::iota(rank_of(stage_), stage_.axes.size()),
-                                 [&](size_t axis) { return uses_axis(read, axis); });
-    });
+    return !stage_.reducer ||
+           std::ranges::any_of(loads_in(unmasked(stage_).values[0]), [&](const Expr& read) {
+             return read->indices().size() > 1 &&
+                    std::ranges::none_of(axes, [&](size_t axis) { return uses_axis(read, axis); }) &&
+                    std::ranges::any_of(std::views::iota(rank_of(stage_), stage_.axes.size()),
+                                        [&](size_t axis) { return uses_axis(read, axis); });
+           });
   }
 
   void size(const Fuse& fuse) {

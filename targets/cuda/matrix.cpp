@@ -33,7 +33,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
   MatrixUnit(codegen::Builder& builder, const ir::Launch& launch)
       : builder_(builder),
         kernel_(*builder.GetInsertBlock()->getParent()),
-        is_asynchronous_(uses_warpgroups(launch)) {
+        is_asynchronous_(uses_warpgroups(launch) || ir::contains<ir::TmaCopy>(launch.body)) {
     llvm::LLVMContext& context = kernel_.getContext();
     for (llvm::Argument& map :
          llvm::drop_begin(kernel_.args(), kernel_.arg_size() - ir::tensor_maps(launch).size())) {
@@ -142,15 +142,13 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
         operands);
   }
 
-  /// Barriers 0 and 1 are the block's, and each warpgroup has one of the next. The wave's own vote
-  /// shows ptxas that all lanes agree, or it would give up its uniform registers.
+  /// The wave's own vote shows ptxas that all lanes agree, or it would give up its uniform registers.
   Value* vote(Value* condition) override {
-    Value* number = builder_.CreateAdd(
-        builder_.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_z, {}), builder_.getInt32(2));
     return builder_.CreateIsNotNull(
         call("{ .reg .pred own, any; setp.ne.u32 own, $1, 0; bar.red.or.pred any, $2, 128, own; "
              "vote.sync.any.pred any, any, -1; selp.u32 $0, 1, 0, any; }",
-             {builder_.getInt32Ty()}, {builder_.CreateZExt(condition, builder_.getInt32Ty()), number})[0]);
+             {builder_.getInt32Ty()},
+             {builder_.CreateZExt(condition, builder_.getInt32Ty()), barrier_of_warpgroup()})[0]);
   }
 
   void wait_for_stores() override { run("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"); }
@@ -166,16 +164,24 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
     if (is_asynchronous_) run("fence.proxy.async.shared::cta;");
     if (statement.whole_cluster) {
       run("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+    } else if (statement.own_warpgroup) {
+      run("bar.sync $0, 128;", {barrier_of_warpgroup()});
     } else if (statement.threads > 0) {
       run(fmt::format("bar.sync 1, {};", statement.threads));
     }
-    return statement.whole_cluster || statement.threads > 0;
+    return statement.whole_cluster || statement.own_warpgroup || statement.threads > 0;
   }
 
  private:
   static constexpr int cluster_blocks = 2;
 
   Value* address(Value* shared) { return builder_.CreatePtrToInt(shared, builder_.getInt32Ty()); }
+
+  /// Barriers 0 and 1 are the block's.
+  Value* barrier_of_warpgroup() {
+    return builder_.CreateAdd(builder_.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_z, {}),
+                              builder_.getInt32(2));
+  }
 
   Value* to_tf32(Value* word) {
     return builder_.CreateIntrinsic(llvm::Intrinsic::nvvm_f2tf32_rna, {},

@@ -48,8 +48,9 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
   }
 
   bool barrier(const ir::Barrier& statement) override {
+    if (statement.own_warpgroup) vote(builder_.getFalse());
     if (statement.threads > 0) call(offsetof(Units, barrier), {builder_.getInt32(statement.threads)});
-    return statement.threads > 0;
+    return statement.threads > 0 || statement.own_warpgroup;
   }
 
  private:

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "codegen/analysis/bound_loops.h"
+#include "codegen/analysis/straight_lines.h"
 #include "codegen/lower/passes.h"
 #include "ir/visit.h"
 
@@ -13,11 +14,13 @@ using namespace ir;
 struct Tests {
   Substitution passed;  // from each to its outcome
   Expr condition = boolean(true);
+  bool has_other_tests = false;  // in the same mask, so that every tile must select anyway
 
   void add(const Expr& test, bool outcome, const Exprs& coordinates, const Nest& nest) {
     for (const Expr& part : outcome ? conjuncts(test) : Exprs{test}) {
       if (!uses_any(part, coordinates)) continue;
       const Expr holds = holds_in_whole_block(outcome ? part : !part, coordinates, nest);
+      has_other_tests |= is_false(holds) && test->op == Op::And;
       if (is_false(holds)) continue;
       passed[part] = boolean(outcome);
       condition = condition && holds;
@@ -66,13 +69,13 @@ Stmt drop_needless_masks(const Stmt& body, const Nest& nest) {
       }
       const auto part = std::span(given).subspan(first, end - first);
       const Stmt run = block({part.begin(), part.end()});
-      code.push_back(is_masked ? branch(tests.condition, substitute(run, tests.passed), run) : run);
+      code.push_back(is_masked && (!tests.has_other_tests || getenv("VER"))
+                         ? branch(tests.condition, substitute(run, tests.passed), run)
+                         : run);
     }
     return block(code);
   };
-  return rewrite_stmts(body, [&](const Stmt& s) {
-    return as<Block>(s) != nullptr || as<TileLoop>(s) != nullptr ? s : map_children(s, in_versions);
-  });
+  return map_statement_lists(body, in_versions);
 }
 
 }  // namespace lanewise::codegen

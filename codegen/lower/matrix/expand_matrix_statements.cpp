@@ -33,12 +33,32 @@ class Expansion {
     if (const auto* mma = as<Mma>(s))
       return expand_mma(distributions_.instructions.at(mma), machine_, tiles_, read_in_place_);
     if (const auto* loop = as<TileLoop>(s)) return expand(*loop);
+    if (const auto* list = as<Block>(s)) return expand(*list);
     const Stmt inside = map_children(s, [&](const Stmt& child) { return expand(child); });
     if (as<Produce>(inside) == nullptr) return inside;
     Produce produce = *as<Produce>(inside);
     for (Buffer& tile : produce.buffers)
       tile = distributions_.tiles.contains(tile) ? tiles_.registers_of(tile) : tile;
     return make(std::move(produce));
+  }
+
+  /// Products that follow each other have nothing in common but operands, so they share their wait.
+  Stmt expand(const Block& list) {
+    Stmts code;
+    bool follows_product = false;
+    for (const Stmt& s : list.body) {
+      Stmts own = statements(expand(s));
+      const bool is_product = as<Mma>(s) != nullptr && as<WgmmaSync>(own.back()) != nullptr;
+      if (is_product && follows_product) {
+        WgmmaSync wait = *as<WgmmaSync>(own.back());
+        std::ranges::copy(as<WgmmaSync>(code.back())->registers, std::back_inserter(wait.registers));
+        own.back() = make(std::move(wait));
+        code.pop_back();
+      }
+      code.insert(code.end(), own.begin(), own.end());
+      follows_product = is_product;
+    }
+    return block(code);
   }
 
   /// Across the threads that hold shares of one total.

@@ -11,7 +11,13 @@ namespace lanewise::codegen {
 using namespace ir;
 
 Buffer make_registers(const std::string& name, const std::string& tensor, DType type, const Expr& count) {
-  return make_buffer({.name = name, .tensor = tensor, .dtype = type, .shape = {count}, .space = local});
+  // Instructions take words. Wider vectors of 16-bit elements would only be taken apart again.
+  return make_buffer({.name = name,
+                      .tensor = tensor,
+                      .dtype = type,
+                      .shape = {count},
+                      .space = local,
+                      .alignment = is_storage_float(type) ? 4 : 16});
 }
 
 Stmt Slots::loops(const Stmt& body, bool lowest_is_vector) const {

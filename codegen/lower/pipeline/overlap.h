@@ -1,10 +1,10 @@
 #pragma once
 
-#include "codegen/lower/pipeline/warp_specialisation.h"
+#include "ir/program.h"
 
 namespace lanewise::codegen {
 
-/// A statement of the consumers, or a wgmma from its fence to its wait, with the slots that it takes and
+/// A statement of the consumers, or wgmmas from their fence to their wait, with the slots that it takes and
 /// frees.
 struct ConsumerStep {
   ir::Stmt acquire, work, release;
@@ -13,10 +13,9 @@ struct ConsumerStep {
   ir::Buffer overlapped_for;  // the tile, if it is a wgmma of a stage that the schedule overlaps
 };
 
-/// The loop of each role, for a body of which one step is overlapped. Warpgroups take turns to start their
-/// products, so that one's run while the others do the rest. If the body ends in another product, each trip
-/// starts its first together with the last of the trip before.
+/// The loop of each role, for a body with overlapped steps. Those all start before any is waited for. If the
+/// body ends in another product, and registers allow, they start together with that of the trip before.
 std::pair<ir::Stmt, ir::Stmt> overlap(const ir::For& loop, const std::vector<ConsumerStep>& steps,
-                                      ir::Launch& launch, Roles& roles);
+                                      std::vector<ir::FallBack>& fall_backs);
 
 }  // namespace lanewise::codegen

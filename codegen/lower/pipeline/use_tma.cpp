@@ -53,8 +53,9 @@ Stmt before_writes(const Stmt& s, const Buffer& tile, const Stmt& wait) {
 
 class TmaChoice {
  public:
-  TmaChoice(Launch& launch, const Nest& nest, const StorageMap& tensors, const Machine& machine)
-      : launch_(launch), nest_(nest), tensors_(tensors), machine_(machine) {}
+  TmaChoice(Launch& launch, const Nest& nest, const StorageMap& tensors, const Machine& machine,
+            std::vector<Buffer>& rings)
+      : launch_(launch), nest_(nest), tensors_(tensors), machine_(machine), rings_(rings) {}
 
   std::optional<ProducerWarpgroup> run() {
     collect_fills(launch_.body, {}, 1, fills_);
@@ -140,10 +141,40 @@ class TmaChoice {
     }
   }
 
-  /// Results that were written to a shared tile leave it while the next ones are computed.
+  /// The part of the stores that one warpgroup has filled, if each fills its own run of the tile's rows.
+  [[nodiscard]] std::optional<std::vector<TmaCopy>> own_rows(std::vector<TmaCopy> stores) const {
+    const Buffer tile = stores[0].tile->buffer;
+    const auto groups = std::ranges::find(nest_.bound, warpgroup, &BoundLoop::axis);
+    const std::vector<int64_t> box = stores[0].box;
+    const size_t d = std::ranges::find_if(box, [](int64_t side) { return side > 1; }) - box.begin();
+    if (groups == nest_.bound.end() || d + 1 >= box.size() || box[d] % (8 * nest_.block[2]) != 0)
+      return std::nullopt;
+    const int64_t rows = box[d] / nest_.block[2];
+    const Expr own = nest_.block[2] > 1 ? groups->var : Expr(0);
+    bool is_own = own->range.high + 1 == nest_.block[2];
+    rewrite_accesses(launch_.body, [&](Access access, bool is_write) {
+      is_own &= access.buffer != tile || !is_write || access.indices[d] / rows == own;
+      return access;
+    });
+    for (TmaCopy& store : stores) {
+      Exprs corner(store.tile->indices().begin(), store.tile->indices().end());
+      corner[d] = nest_.thread_ids[2] * rows;
+      store.tile = load(tile, corner);
+      store.origin[d] = store.origin[d] + corner[d];
+      store.box[d] = rows;
+    }
+    return is_own ? std::optional(stores) : std::nullopt;
+  }
+
+  /// Results that were written to a shared tile leave it while the next ones are computed. A warpgroup that
+  /// sends its own rows need not wait for the others.
   void replace_stores() {
-    const Expr is_issuer = eq(nest_.thread_ids[0] + nest_.thread_ids[1], 0) && eq(nest_.thread_ids[2], 0);
-    Exprs corners;
+    const Expr leads_group = eq(nest_.thread_ids[0] + nest_.thread_ids[1], 0);
+    const auto by_issuer = [&](bool is_own, const Stmt& s) {
+      return branch(is_own ? leads_group : leads_group && eq(nest_.thread_ids[2], 0), s);
+    };
+    const Stmt meet = make(Barrier{.own_warpgroup = true});
+    std::vector<std::pair<Buffer, bool>> tiles;
     launch_.body = rewrite_stmts(launch_.body, [&](const Stmt& s) {
       const auto* copy = as<Copy>(s);
       if (copy == nullptr || copy->element.buffer->space != Space::global) return s;
@@ -152,34 +183,43 @@ class TmaChoice {
         note(copy->element.buffer, stores);
         return s;
       }
-      if (std::ranges::count(corners, stores.panels[0].tile) == 0) corners.push_back(stores.panels[0].tile);
-      return branch(is_issuer, block_of(stores.panels));
+      const auto own = own_rows(stores.panels);
+      const std::pair tile(stores.panels[0].tile->buffer, own.has_value());
+      if (std::ranges::count(tiles, tile) == 0) tiles.push_back(tile);
+      return block(
+          {own ? meet : block({}), by_issuer(own.has_value(), block_of(own.value_or(stores.panels)))});
     });
-    for (const Expr& corner : corners) {
-      const Stmt wait = branch(is_issuer, make(TmaStoreWait{corner}));
-      launch_.body = block({before_writes(launch_.body, corner->buffer, wait), wait});
-      swizzle(corner->buffer);
+    for (const auto& [tile, is_own] : tiles) {
+      const Stmt wait = by_issuer(is_own, make(TmaStoreWait{load(tile, Exprs(tile->shape.size(), 0))}));
+      launch_.body = block({before_writes(launch_.body, tile, is_own ? block({wait, meet}) : wait), wait});
+      const Buffer swizzled = swizzle(tile);
+      if (is_own) rings_.push_back(swizzled);
     }
   }
 
-  void swizzle(const Buffer& tile) {
-    if (tile->wanted.kind != LayoutChoice::Kind::tma_swizzled)
-      launch_.body = replace_tile(launch_.body, tile, with_tma_swizzle(tile));
+  Buffer swizzle(const Buffer& tile) {
+    if (tile->wanted.kind == LayoutChoice::Kind::tma_swizzled) return tile;
+    Buffer swizzled = with_tma_swizzle(tile);
+    launch_.body = replace_tile(launch_.body, tile, swizzled);
+    return swizzled;
   }
 
   Launch& launch_;
   const Nest& nest_;
   const StorageMap& tensors_;
   const Machine& machine_;
+  std::vector<Buffer>& rings_;
   std::vector<Fill> fills_;
 };
 
 }  // namespace
 
 std::optional<ProducerWarpgroup> use_tma(Launch& launch, const Nest& nest, const StorageMap& tensors,
-                                         const Machine& machine) {
-  if (!machine.has_tma || !contains<WgmmaSync>(launch.body)) return std::nullopt;
-  return TmaChoice(launch, nest, tensors, machine).run();
+                                         const Machine& machine, std::vector<Buffer>& rings) {
+  // A block of one wave cannot start cp.async fast enough for memory.
+  const bool is_lone_wave = nest.block[1] * nest.block[2] == 1 && contains<MatrixMultiply>(launch.body);
+  if (!machine.has_tma || !(contains<WgmmaSync>(launch.body) || is_lone_wave)) return std::nullopt;
+  return TmaChoice(launch, nest, tensors, machine, rings).run();
 }
 
 }  // namespace lanewise::codegen

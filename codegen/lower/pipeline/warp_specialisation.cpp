@@ -124,7 +124,7 @@ class RoleDivider {
       return divide_multiplying_loop(*loop);
     if (const auto* loop = as<For>(s);
         loop != nullptr && loop->kind == LoopKind::serial && is_overlapped(*loop))
-      return overlap(*loop, steps_of(loop->body, loop->buffers), launch_, roles_);
+      return overlap(*loop, steps_of(loop->body, loop->buffers), launch_.fall_backs);
     // A second slot lets the next trip's tile arrive meanwhile, so that is tried even with no pipeline.
     const int buffers = as<For>(s) == nullptr     ? 1
                         : as<For>(s)->buffers > 1 ? as<For>(s)->buffers
@@ -229,7 +229,7 @@ class RoleDivider {
 
 /// The producer needs few registers, and the consumers get what it gives up.
 Stmt set_max_registers(bool is_producer, int consumers, const Machine& machine) {
-  const int for_producer = getenv("P24") ? 24 : 40;
+  constexpr int for_producer = 24;
   const auto rounded = [&](int count) { return count / machine.register_granule * machine.register_granule; };
   const int each = rounded(machine.registers_per_scheduler / (consumers + 1));
   const int most = rounded((each * (consumers + 1) - for_producer) / consumers);
@@ -251,18 +251,21 @@ Stmt join_roles(const Roles& roles, const Launch& launch, const ProducerWarpgrou
                 const Machine& machine) {
   const Expr is_first = eq(launch.thread_ids[0] + launch.thread_ids[1], 0);
   const Stmt meet = make(Barrier{.whole_cluster = producer.cluster > 1});
-  return block(
-      {branch(is_first && eq(producer.id, 0), block(roles.mbarrier_setup)), block(roles.count_setup), meet,
-       branch(is_consumer(launch, producer),
-              block({set_max_registers(false, launch.block[2], machine), roles.consumers}),
-              block({set_max_registers(true, launch.block[2], machine), branch(is_first, roles.producer)})),
-       // A block must not end while its partner may still arrive at its mbarriers.
-       producer.cluster > 1 ? meet : block({})});
+  const auto set_registers = [&](bool is_producer) {
+    return launch.block[1] == waves_per_warpgroup ? set_max_registers(is_producer, launch.block[2], machine)
+                                                  : block({});
+  };
+  return block({branch(is_first && eq(producer.id, 0), block(roles.mbarrier_setup)), block(roles.count_setup),
+                meet,
+                branch(is_consumer(launch, producer), block({set_registers(false), roles.consumers}),
+                       block({set_registers(true), branch(is_first, roles.producer)})),
+                // A block must not end while its partner may still arrive at its mbarriers.
+                producer.cluster > 1 ? meet : block({})});
 }
 
 void add_producer(Launch& launch, const ProducerWarpgroup& producer) {
   const auto without_producer = [&](const Stmt& s) {
-    return as<Barrier>(s) != nullptr ? make(Barrier{launch.threads()}) : s;
+    return as<Barrier>(s) != nullptr && !as<Barrier>(s)->own_warpgroup ? make(Barrier{launch.threads()}) : s;
   };
   launch.body = rewrite_stmts(launch.body, [&](const Stmt& s) {
     const auto* roles = as<If>(s);

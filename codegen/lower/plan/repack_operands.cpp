@@ -57,8 +57,8 @@ class Repacking {
       Stage& stage = plan_.stages[n];
       if (!is_tensorized(stage)) continue;
       const Expr term = unmasked(stage).values[0];
-      const Expr& factor = term->args[0];
-      if (term->dtype() != f32 || before_widening(factor) != factor) {
+      const auto is_narrow = [](const Expr& factor) { return before_widening(factor) != factor; };
+      if (term->dtype() != f32 || std::ranges::any_of(term->args, is_narrow)) {
         align(stage);
       } else if (stage.precision == Precision::split) {
         split(stage);

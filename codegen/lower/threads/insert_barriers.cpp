@@ -29,7 +29,7 @@ class BarrierInserter {
 
   /// `pending` is what has happened since the last barrier, and is brought up to the end of `s`.
   Stmt run(const Stmt& s, Effects& pending) {
-    if (as<Barrier>(s) != nullptr) pending = {};
+    if (as<Barrier>(s) != nullptr && !as<Barrier>(s)->own_warpgroup) pending = {};
     if (as<Block>(s) != nullptr)
       return map_children(s, [&](const Stmt& child) { return run(child, pending); });
     const Effects all = effects_of(s);
