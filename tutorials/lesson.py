@@ -50,7 +50,8 @@ def bars(values: Mapping[str, float], unit: str, title: str, grey: Sequence[str]
 class Board:
     """Checks and times schedules of one computation: at `size` on a GPU, and at `small` on a CPU.
 
-    `define(size)` gives the kernel's arguments, with the one output last. `expected` computes it with NumPy.
+    `define(size)` gives the kernel's arguments, with the one output last. `expected` computes it with NumPy,
+    or only the part of it that the index `sample` picks.
     """
 
     def __init__(
@@ -64,29 +65,30 @@ class Board:
         operations: Callable[[int], float] | None = None,
         adjust: Callable[..., object] | None = None,
         tolerance: float = 1e-4,
+        sample: Any = ...,
     ) -> None:
         self.define, self.full_size, self.target, self.tolerance = define, size, target, tolerance
-        self.on_gpu = is_gpu(target)
+        kind = target.partition(":")[0]
+        self.on_gpu, self.sample = is_gpu(kind), sample
         self.size = size if self.on_gpu else small
         self.inputs = [random_array(tensor, seed) for seed, tensor in enumerate(define(self.size)[:-1])]
         if adjust is not None:
             adjust(*self.inputs)
         self.expected = np.asarray(expected(*(array.astype(np.float32, copy=False) for array in self.inputs)))
-        self.arrays = [lw.Array.from_host(array, target) for array in self.inputs]
+        self.arrays = [lw.Array.from_host(array, kind) for array in self.inputs]
         self.operations = operations and operations(self.size)
         self.bytes = 0
         self.seconds: dict[str, float] = {}
         self.peers: list[str] = []
-        self.device = next(info.name for info in lw.devices(target) if info.device == self.arrays[0].device)
+        self.device = next(info.name for info in lw.devices(kind) if info.device == self.arrays[0].device)
 
     def run(self, name: str, schedule: Callable[..., lw.Schedule], **options: object) -> lw.Schedule:
         """Tries `schedule(*arguments, **options)`, and returns it at the full size, to inspect."""
         kernel = lw.build(schedule(*self.define(self.size), **options), self.target)
         output = kernel(*self.arrays)
         result = output.numpy()
-        error = (
-            np.abs(result.astype(np.float32, copy=False) - self.expected).max() / np.abs(self.expected).max()
-        )
+        checked = result[self.sample].astype(np.float32, copy=False)
+        error = np.abs(checked - self.expected).max() / np.abs(self.expected).max()
         assert error <= self.tolerance, f"{name} is off by {error:.1e}"
         self.bytes = result.nbytes + sum(array.nbytes for array in self.inputs)
         self.note(

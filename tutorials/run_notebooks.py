@@ -29,7 +29,8 @@ def run(path: Path, save: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(FOLDER.glob("*.ipynb")))
+    lessons = sorted(FOLDER.glob("[0-9]*_*.ipynb"), key=lambda path: int(path.name.partition("_")[0]))
+    parser.add_argument("notebooks", nargs="*", type=Path, default=lessons)
     parser.add_argument("--save", action="store_true")
     options = parser.parse_args()
     for path in options.notebooks:
