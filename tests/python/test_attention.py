@@ -32,7 +32,7 @@ ON_WAVES = {
 }
 """wgmma needs 64 rows, and keys that lie in a plain window."""
 ON_THREADS = {"uncast_weights", "nearest_centres_by_differences"}
-"""No matrix instruction computes these exactly."""
+"""No matrix instruction computes these exactly in f16."""
 SCORED_AGAIN = {
     "maximum_that_ignores_nan",
     "backward_from_nothing_saved",
@@ -146,6 +146,13 @@ def test_f32_by_splitting_is_as_accurate_as_f32(runner):
     assert "tensorize" in check(
         SPELLINGS["causal_by_where"], runner, sizes, tolerance=1e-6, precision="split"
     )
+
+
+@pytest.mark.parametrize("runner", ["cuda:sm_90", "cuda:sm_80", "cuda"])
+def test_uncast_weights_of_bf16_values_keep_their_precision_on_matrix_units(runner):
+    sizes = replace(SMALL, heads=1, dtype=lw.bf16)
+    steps = check(SPELLINGS["uncast_weights"], runner, sizes, tolerance=1e-5)
+    assert "compute_with" in steps and steps.count("tensorize") == 2
 
 
 @pytest.mark.parametrize("runner", ["cuda:sm_90", "cuda"])
