@@ -32,7 +32,8 @@ ir::Plan protect_in_place_inputs(ir::Plan plan);
 ir::Plan repack_operands(ir::Plan plan, const Machine& machine, const ir::Assumptions& assumptions);
 
 /// The last bits of scores that matrix instructions have summed depend on the schedule anyway. So what turns
-/// them into weights may err by as much: their scales are rounded into one, and exp is the hardware's.
+/// them into weights may err by as much: their scales are rounded into one, and exp is the hardware's, as are
+/// the exp2 and the division that a soft cap's tanh becomes.
 ///     S[i, j] * 0.125 / 50 + B[i, j]  =>  fma(S[i, j], 0.0025, B[i, j])
 ir::Plan shorten_score_functions(ir::Plan plan);
 
