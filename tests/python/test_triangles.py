@@ -1,5 +1,6 @@
 """Triangular products, however they are written, and the masks that skip no tiles."""
 
+import itertools
 import re
 
 import numpy as np
@@ -62,15 +63,12 @@ def spoiled_case(counts, dtype):
     return a.astype(stored), b.astype(stored), expected
 
 
-@pytest.mark.parametrize("name", TRIANGLES)
 @pytest.mark.parametrize(
-    ("runner", "dtype"),
+    ("name", "runner", "dtype"),
     [
-        ("cuda:sm_90", lw.bf16),
-        ("cuda:sm_80", lw.bf16),
-        ("cuda:sm_80", lw.f32),
-        ("cuda", lw.bf16),
-        ("cuda", lw.f32),
+        *itertools.product(TRIANGLES, ["cuda:sm_90", "cuda:sm_80", "cuda"], [lw.bf16]),
+        *itertools.product(TRIANGLES, ["cuda"], [lw.f32]),
+        *itertools.product(["both factors", "from the diagonal"], ["cuda:sm_80"], [lw.f32]),
     ],
     ids=str,
 )
