@@ -10,6 +10,7 @@
 #include "ir/support/error.h"
 #include "ir/support/wide_block.h"
 #include "ir/visit.h"
+#include "targets/cuda/early_launches.h"
 #include "targets/cuda/fixups.h"
 #include "targets/cuda/matrix.h"
 
@@ -210,6 +211,7 @@ class Hooks final : public codegen::LlvmTarget {
 void emit_kernels(const ir::Program& program, const Machine& machine, int ptx_version, llvm::Module& module) {
   Hooks hooks(module, machine, ptx_version);
   codegen::emit_llvm(program, hooks);
+  let_launches_start_early(program, module);
   for (llvm::Function& kernel : module) avoid_packed_integers(kernel);
 }
 

@@ -77,6 +77,7 @@ class GpuModule : public Module {
                      fmt::format("find '{}'", name));
       const int64_t bytes = variant.compiled.launches[n].dynamic_shared_bytes;
       if (bytes > 0) platform.allow_shared_bytes(function, static_cast<int>(bytes));
+      starts_early_.push_back(platform.can_start_early(variant.compiled.image, name));
     }
   }
 
@@ -86,10 +87,19 @@ class GpuModule : public Module {
     // Too many blocks must reach the driver as a count that it refuses, and not wrap round.
     const int64_t along_x = std::min<int64_t>(grid[0] * cluster, UINT32_MAX);
     const InContext scope(platform_, context_);
-    if (stream != nullptr && is_capturing(platform_, stream)) image_->is_in_a_graph = true;
-    const int status = platform_.functions.launch(
-        functions_[launch], along_x, grid[1], grid[2], block[0] / cluster, block[1], block[2],
-        variant_.compiled.launches[launch].dynamic_shared_bytes, stream, values, nullptr);
+    const bool is_captured = stream != nullptr && is_capturing(platform_, stream);
+    if (is_captured) image_->is_in_a_graph = true;
+    const auto count = [](int64_t value) { return static_cast<unsigned>(value); };
+    const LaunchShape shape = {{count(along_x), count(grid[1]), count(grid[2])},
+                               {count(block[0] / cluster), count(block[1]), count(block[2])},
+                               count(variant_.compiled.launches[launch].dynamic_shared_bytes)};
+    // Only the newer drivers can capture an early start.
+    const int status =
+        starts_early_[launch] && !is_captured
+            ? platform_.launch_early(functions_[launch], shape, stream, values)
+            : platform_.functions.launch(functions_[launch], shape.grid[0], shape.grid[1], shape.grid[2],
+                                         shape.block[0], shape.block[1], shape.block[2], shape.shared_bytes,
+                                         stream, values, nullptr);
     if (status != 0) platform_.fail(status, fmt::format("launch '{}'", variant_.launches[launch].name));
   }
 
@@ -116,6 +126,7 @@ class GpuModule : public Module {
   const Variant& variant_;
   std::shared_ptr<LoadedImage> image_;
   std::vector<void*> functions_;
+  std::vector<bool> starts_early_;
 };
 
 class GpuDriver : public Driver {

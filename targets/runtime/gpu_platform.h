@@ -55,6 +55,11 @@ struct GpuFunctions {
   int (*elapsed_milliseconds)(float* milliseconds, void* start, void* end);
 };
 
+struct LaunchShape {
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+};
+
 /// Where work runs. Each context has modules and a default stream of its own.
 struct GpuContext {
   int device = 0;
@@ -78,6 +83,16 @@ class GpuPlatform : public Platform {
   /// Loads the image on the current device, which is `device`.
   virtual void* load(const std::string& image, int device) = 0;
   virtual void allow_shared_bytes(void* /*function*/, int /*bytes*/) {}
+  /// Whether the kernel `name` waits for the launch before it by itself, so that it can start early.
+  [[nodiscard]] virtual bool can_start_early(const std::string& /*image*/,
+                                             const std::string& /*name*/) const {
+    return false;
+  }
+  /// As `functions.launch`, for such a kernel.
+  virtual int launch_early(void* /*function*/, const LaunchShape& /*shape*/, void* /*stream*/,
+                           void** /*values*/) {
+    return -1;
+  }
   virtual void encode(const TensorView& /*view*/, EncodedTensor& /*encoded*/) {}
   /// "CUDA_ERROR_OUT_OF_MEMORY (2)"
   [[nodiscard]] virtual std::string error_name(int status) const = 0;

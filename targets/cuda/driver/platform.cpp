@@ -42,6 +42,20 @@ int digits_of(std::string_view text) {
   return number;
 }
 
+/// CUlaunchAttribute, for CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION.
+struct LaunchAttribute {
+  int id = 6;
+  alignas(8) std::array<int, 16> value = {1};
+};
+
+/// CUlaunchConfig.
+struct LaunchConfiguration {
+  LaunchShape shape;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count = 1;
+};
+
 class Cuda : public GpuPlatform {
  public:
   Cuda() {
@@ -115,14 +129,31 @@ class Cuda : public GpuPlatform {
   }
 
   /// TMA only moves bits, so any type of the right size will do. Rows of a box fill one swizzle.
+  [[nodiscard]] bool can_start_early(const std::string& image, const std::string& name) const override {
+    const size_t start = image.find(".entry " + name + "(");
+    if (launch_with_attributes_ == nullptr || start == std::string::npos) return false;
+    return std::string_view(image)
+               .substr(start, image.find(".entry ", start + 1) - start)
+               .find("griddepcontrol.wait") != std::string::npos;
+  }
+
+  int launch_early(void* function, const LaunchShape& shape, void* stream, void** values) override {
+    const LaunchAttribute early;
+    const LaunchConfiguration configuration = {shape, stream, &early};
+    return launch_with_attributes_(&configuration, function, values, nullptr);
+  }
+
   void encode(const TensorView& view, EncodedTensor& encoded) override {
     if (encode_tensor_ == nullptr) throw CallError("this kernel needs the NVIDIA driver of CUDA 12 or later");
-    constexpr int unsigned_64_bits = 4, not_interleaved = 0, fetch_128_bytes = 2, fill_zeros = 0;
+    constexpr int unsigned_64_bits = 4, not_interleaved = 0, fetch_128_bytes = 2, fetch_256_bytes = 3,
+                  fill_zeros = 0;
     constexpr std::array<uint32_t, TensorView::most_dimensions> every_element = {1, 1, 1, 1, 1};
     const int type = view.element_bytes == 8 ? unsigned_64_bits : view.element_bytes / 2;
+    // The next box will want the other half of a row that short.
+    const int promotion = view.shape[0] * view.element_bytes == 256 ? fetch_256_bytes : fetch_128_bytes;
     const int swizzle = std::bit_width(view.box[0] * view.element_bytes / 32);
     check(encode_tensor_(&encoded, type, view.rank, view.data, view.shape.data(), &view.strides[1],
-                         view.box.data(), every_element.data(), not_interleaved, swizzle, fetch_128_bytes,
+                         view.box.data(), every_element.data(), not_interleaved, swizzle, promotion,
                          fill_zeros),
           "describe a tensor to TMA");
   }
@@ -207,6 +238,7 @@ class Cuda : public GpuPlatform {
     library.bind(push_context_, "cuCtxPushCurrent_v2");
     library.bind(pop_context_, "cuCtxPopCurrent_v2");
     library.bind(set_function_attribute_, "cuFuncSetAttribute");
+    library.bind_if_present(launch_with_attributes_, "cuLaunchKernelEx");
     library.bind_if_present(encode_tensor_, "cuTensorMapEncodeTiled");
 
     library.bind(functions.load_module, "cuModuleLoadDataEx");
@@ -248,6 +280,8 @@ class Cuda : public GpuPlatform {
   int (*push_context_)(void* context) = nullptr;
   int (*pop_context_)(void** context) = nullptr;
   int (*set_function_attribute_)(void* function, int attribute, int value) = nullptr;
+  int (*launch_with_attributes_)(const LaunchConfiguration* configuration, void* function, void** values,
+                                 void** extra) = nullptr;
   int (*encode_tensor_)(void* map, int type, unsigned rank, void* data, const uint64_t* shape,
                         const uint64_t* strides, const uint32_t* box, const uint32_t* steps, int interleave,
                         int swizzle, int promotion, int fill) = nullptr;
