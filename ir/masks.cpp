@@ -111,6 +111,12 @@ void separate(const Expr& condition, Exprs& conditions) {
 
 }  // namespace
 
+Expr all_of(const Exprs& conditions) {
+  Expr all = boolean(true);
+  for (const Expr& condition : conditions) all = all && condition;
+  return all;
+}
+
 Exprs separate_conditions(const Expr& mask) {
   Exprs conditions;
   for (const Expr& condition : conjuncts(mask)) separate(condition, conditions);

@@ -5,6 +5,7 @@
 // What a mask does over a whole tile. `varies` picks the variables and the Loads that change within the tile.
 namespace lanewise::ir {
 
+Expr all_of(const Exprs& conditions);
 /// The conjuncts of a mask, with `k < min(a, b)` as two.
 Exprs separate_conditions(const Expr& mask);
 

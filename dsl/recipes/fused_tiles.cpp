@@ -187,7 +187,6 @@ class FusedTiles {
     for (int64_t parts = 2; parts <= std::min(most_parts, steps) && count < 2 * resident; ++parts)
       best = cost(parts) < cost(best) ? parts : best;
     if (cost(best) * 11 > cost(1) * 10) best = 1;
-    if (getenv("PARTS")) return atoi(getenv("PARTS"));
     if (is_deep() && count > 16 && steps >= 8 * parts_of_deep_rows)
       best = ir::round_up(best, parts_of_deep_rows);
     return recipe_.choose("parts", {best, 1, best * 2, std::max<int64_t>(best / 2, 1)});

@@ -122,7 +122,8 @@ bool Recipe::attempt(const std::function<void()>& steps) const {
 std::vector<int> order_with_last(const Tensor& tensor, size_t dimension) {
   std::vector<int> order(tensor.buffer()->shape.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t d) { return std::pair(d == dimension, d); });
+  const auto moved = order.begin() + static_cast<ptrdiff_t>(dimension);
+  std::rotate(moved, moved + 1, order.end());
   return std::ranges::is_sorted(order) ? std::vector<int>{} : order;
 }
 

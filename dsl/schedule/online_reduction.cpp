@@ -39,11 +39,7 @@ Expr within_extents(const Stage& stage, Expr mask) {
   return mask;
 }
 
-Expr as_separate(const Expr& mask) {
-  Expr all = boolean(true);
-  for (const Expr& condition : separate_conditions(mask)) all = all && condition;
-  return all;
-}
+Expr as_separate(const Expr& mask) { return all_of(separate_conditions(mask)); }
 
 /// Whether `mask` is sure to let a term through: the first, or the one on a diagonal.
 bool has_a_term(const Stage& stage, const Expr& mask) {

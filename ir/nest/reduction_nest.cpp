@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "ir/bounds.h"
 #include "ir/masks.h"
-#include "ir/nest/contraction.h"
 #include "ir/nest/serial.h"
-#include "ir/nest/stage_code.h"
+#include "ir/nest/shared_values.h"
 #include "ir/reducer_structure.h"
 #include "ir/support/limits.h"
 #include "ir/visit.h"
@@ -14,35 +12,18 @@
 namespace lanewise::ir {
 namespace {
 
-/// One of the reductions in a stage's loops: a companion, or the stage's own.
-struct Member : Companion {
-  Expr mask = boolean(true);  // taken off its terms
-  Exprs guards;               // where a term counts: that, and the ends of the loops
-  size_t own_from = 0;        // the position from which it has loops of its own
-  StageCode::LoopSet loops;
-  Exprs registers;  // a Load for each total
-  bool is_product = false;
-  std::unique_ptr<Contraction> product;
-  Exprs factors;  // a Load for each rescaling
-
-  [[nodiscard]] bool is_running() const { return !rescalings.empty(); }
-};
-
-Expr all_of(const Exprs& conditions) {
-  Expr all = boolean(true);
-  for (const Expr& condition : conditions) all = all && condition;
-  return all;
-}
-
 class ReductionNest {
  public:
   ReductionNest(StageCode& code, const Buffer& target) : code_(code), target_(target) {
-    for (const Companion& companion : stage_.companions)
-      add_member(companion, code.position_of(companion.attachment.at) + 1);
     // Running maxima go before the sums, which they may rescale, and after all the rest.
-    std::ranges::stable_sort(members_, {}, [&](const Member& member) {
-      return member.is_running() ? 1 : is_rescaled(member) || is_sum(*member.reducer) ? 2 : 0;
-    });
+    for (const int turn : {0, 1, 2}) {
+      for (const Companion& companion : stage_.companions) {
+        if (turn == (!companion.rescalings.empty()                                  ? 1
+                     : is_rescaled(companion, stage_) || is_sum(*companion.reducer) ? 2
+                                                                                    : 0))
+          add_member(companion, code.position_of(companion.attachment.at) + 1);
+      }
+    }
     add_member({stage_.name, spatial_variables(stage_), stage_.reducer, stage_.terms, stage_.totals},
                layout_.first_shared);
     for (Member& member : members_) choose_loops(member);
@@ -51,7 +32,7 @@ class ReductionNest {
       member.registers = make_totals(member, code.shared_loops(false, member.loops));
       totals_.merge(zip(member.totals, member.registers));
     }
-    if (layout_.is_cooperative()) keep_shared_values();
+    if (layout_.is_cooperative()) shared_.keep_all();
     for (Member& member : members_) {
       member.terms = substitute(member.terms, totals_);
       if (member.is_product) make_product(member);
@@ -72,17 +53,6 @@ class ReductionNest {
 
  private:
   [[nodiscard]] const std::vector<LoopInstance>& loops() const { return layout_.loops; }
-
-  [[nodiscard]] static bool rescales(const Companion& maximum, const Member& member) {
-    return std::ranges::any_of(maximum.rescalings, [&](const Rescaling& rescaling) {
-      return std::ranges::count(member.totals, rescaling.total) > 0;
-    });
-  }
-
-  [[nodiscard]] bool is_rescaled(const Member& member) const {
-    return std::ranges::any_of(stage_.companions,
-                               [&](const Companion& other) { return rescales(other, member); });
-  }
 
   /// As a guard, a mask is shared by a whole tile of updates.
   void add_member(const Companion& companion, size_t own_from) {
@@ -114,33 +84,6 @@ class ReductionNest {
     member.is_product =
         is_tensorized(stage_) &&
         (is_host || (fills_tile && is_sum(*member.reducer) && member.terms[0]->op == Op::Mul));
-  }
-
-  /// True if the terms are all zero wherever `guard` is false, because they only read past the ends of
-  /// tensors.
-  [[nodiscard]] bool adds_nothing_outside(const Expr& guard, const Reducer& reducer,
-                                          const Exprs& terms) const {
-    Rewriter outside([&](const Expr& e) {
-      if (e->op != Op::Load) return e;
-      if (const auto kept = kept_under_.find(e); kept != kept_under_.end())
-        return std::ranges::count(kept->second.guards, guard) > 0 ? kept->second.elsewhere : e;
-      const Stage* producer = code_.builder.plan.producer(e->buffer);
-      if (e->buffer->space != Space::global ||
-          (producer != nullptr && (producer->attachment || producer == &stage_)))
-        return e;
-      return std::ranges::count(conjuncts(in_bounds(e->buffer, e->indices())), guard) > 0 ? zero(e->type) : e;
-    });
-    for (size_t n = 0; n < terms.size(); ++n) {
-      if (outside(terms[n]) != reducer.identity[n]) return false;
-    }
-    return true;
-  }
-
-  [[nodiscard]] Expr where_terms_count(const Member& member, const Exprs& terms) const {
-    Exprs guards = member.guards;
-    std::erase_if(guards,
-                  [&](const Expr& guard) { return adds_nothing_outside(guard, *member.reducer, terms); });
-    return all_of(guards);
   }
 
   /// Registers, with an entry for each point of the member's loops that run inside the reduction or side by
@@ -187,96 +130,10 @@ class ReductionNest {
     return totals;
   }
 
-  /// The variables of the loops that threads share out and that `e` changes with, the reduction's last.
-  [[nodiscard]] Exprs coordinates_in(const Expr& e) const {
-    Exprs vars = code_.shared_loops(false, code_.all_loops());
-    std::ranges::copy(code_.shared_loops(true, code_.all_loops()), std::back_inserter(vars));
-    std::erase_if(vars, [&](const Expr& var) { return !uses(substitute(e, totals_), var); });
-    return vars;
-  }
-
-  /// Gives `value` a tile that holds `elsewhere` where the owner's terms do not count. The members that count
-  /// no more terms than the owner then read that tile.
-  void keep(const Member& owner, const std::string& name, const Expr& value, const Expr& elsewhere,
-            Stmts& code) {
-    const Expr counts = all_of(owner.guards);
-    // The weight of a masked score is zero by itself.
-    Substitution at_identity;
-    for (const Member& maximum : members_) {
-      if (maximum.is_running()) at_identity[maximum.totals[0]] = zero(maximum.totals[0]->type);
-    }
-    Exprs guards = owner.guards;
-    std::erase_if(guards, [&](const Expr& guard) {
-      Reducer wanted = {.identity = {elsewhere}};
-      return adds_nothing_outside(guard, wanted, {substitute(value, at_identity)});
-    });
-    Exprs masked = {substitute(select(all_of(guards), value, elsewhere), totals_)};
-    const Exprs coordinates = coordinates_in(value);
-    if (coordinates_in(select(counts, value, elsewhere)) != coordinates ||
-        !is_empty(extract_statements(masked, boolean(true))))
-      return;
-    const Expr tile =
-        registers_like(masked, owner.name + "_" + name, coordinates, owner.name, layout_.scope)[0];
-    kept_under_[tile] = {owner.guards, elsewhere};
-    code.push_back(make(Produce{{tile->buffer}, block({})}));
-    code.push_back(make(TileLoop{coordinates, {}, assign({tile}, masked), layout_.scope}));
-    const Substitution as_written = {{select(owner.mask, value, elsewhere), tile}}, bare = {{value, tile}};
-    for (Member& reader : members_) {
-      if (reader.own_from < layout_.first_shared ||
-          (!is_rescaled(reader) && !reader.is_product && &reader != &owner))
-        continue;
-      const Expr own = all_of(reader.guards);
-      reader.terms =
-          substitute(substitute(reader.terms, as_written), (own && counts) == own ? bare : Substitution{});
-    }
-  }
-
-  /// Weights wait for their product in half the registers.
-  void keep_narrowed(Member& product, const Expr& operand) {
-    if (operand->op != Op::Cast || !kept_under_.contains(operand->args[0])) return;
-    const Expr& weights = operand->args[0];
-    const Exprs coordinates(weights->indices().begin(), weights->indices().end());
-    const Expr tile =
-        registers_like({operand}, product.name + "_narrowed", coordinates, product.name, layout_.scope)[0];
-    kept_under_[tile] = {kept_under_.at(weights).guards,
-                         cast(tile->dtype(), kept_under_.at(weights).elsewhere)};
-    narrowed_.push_back(make(Produce{{tile->buffer}, block({})}));
-    narrowed_.push_back(make(TileLoop{coordinates, {}, assign({tile}, {operand}), layout_.scope}));
-    product.terms = substitute(product.terms, {{operand, tile}});
-  }
-
-  /// Scores and weights are computed once for all the members that use them.
-  void keep_shared_values() {
-    for (const Member& member : members_) {
-      if (member.is_running() && member.own_from == layout_.first_shared)
-        keep(member, "scores", Expr(member.terms[0]), member.reducer->identity[0], scores_);
-    }
-    const auto is_made_here = [&](const Expr& e) {
-      const Stage* producer = e->op == Op::Load ? code_.builder.plan.producer(e->buffer) : nullptr;
-      return totals_.contains(e) || kept_under_.contains(e) ||
-             (producer != nullptr && producer->attachment && producer->attachment->space == local);
-    };
-    std::vector<Member*> products;
-    for (Member& member : members_) {
-      if (member.is_product && member.own_from == layout_.first_shared && member.terms[0]->op == Op::Mul)
-        products.push_back(&member);
-    }
-    // One weight may be made from another.
-    std::ranges::stable_sort(products, {}, [](const Member* member) { return member->terms[0]->depth; });
-    for (Member* member : products) {
-      for (size_t side = 0; side < 2 && member->terms[0]->op == Op::Mul; ++side) {
-        Expr weight = before_widening(member->terms[0]->args[side]);
-        if (weight->op == Op::Cast && is_storage_float(weight->dtype())) weight = Expr(weight->args[0]);
-        const bool is_masked = !member->guards.empty() && !kept_under_.contains(weight);
-        if ((weight->op != Op::Load || is_masked) && has_node(weight, is_made_here))
-          keep(*member, "weights", weight, zero(weight->type), weights_);
-        keep_narrowed(*member, before_widening(member->terms[0]->args[side]));
-      }
-    }
-  }
-
   void make_product(Member& member) {
-    const Contraction::MaskOf mask_of = [&](const Expr& value) { return where_terms_count(member, {value}); };
+    const Contraction::MaskOf mask_of = [&](const Expr& value) {
+      return shared_.where_terms_count(member, {value});
+    };
     // A register tile has no last dimension to run along, so its columns are those of its inner loop.
     const bool is_in_registers = stage_.attachment && stage_.attachment->space == local;
     member.product = std::make_unique<Contraction>(
@@ -296,11 +153,11 @@ class ReductionNest {
   /// What the member does with the terms of one point, or of one tile that threads share out.
   Stmt take_in(const Member& member) {
     if (member.product) {
-      const bool is_whole = start_ == layout_.first_shared && !is_rescaled(member);
+      const bool is_whole = start_ == layout_.first_shared && !is_rescaled(member, stage_);
       return member.product->multiply(member.registers[0], is_whole);
     }
     Exprs terms = member.terms;
-    terms.push_back(where_terms_count(member, terms));
+    terms.push_back(shared_.where_terms_count(member, terms));
     const Stmt before = extract_statements(terms, layout_.is_real && all_of(member.guards));
     const Expr counts = terms.back();
     terms.pop_back();
@@ -395,16 +252,17 @@ class ReductionNest {
       Stmts code;
       for (Member& member : members_) {
         if (position == layout_.first_shared && member.is_running())
-          code.push_back(block(std::exchange(scores_, {})));
-        if (position == layout_.first_shared && (member.is_product || is_rescaled(member)))
-          code.push_back(block({block(std::exchange(scores_, {})), block(std::exchange(weights_, {}))}));
+          code.push_back(block(std::exchange(shared_.scores, {})));
+        if (position == layout_.first_shared && (member.is_product || is_rescaled(member, stage_)))
+          code.push_back(
+              block({block(std::exchange(shared_.scores, {})), block(std::exchange(shared_.weights, {}))}));
         for (const Member& maximum : members_) {
           if (maximum.own_from == position && rescales(maximum, member))
             code.push_back(rescale(member, maximum, position));
         }
         if (member.own_from != position) continue;
         if (position == layout_.first_shared && member.product)
-          code.push_back(block(std::exchange(narrowed_, {})));
+          code.push_back(block(std::exchange(shared_.narrowed, {})));
         code.push_back(run_alone(member, bounded));
         any_counts = any_counts || member.mask;
       }
@@ -423,11 +281,6 @@ class ReductionNest {
     return block(code);
   }
 
-  struct Masking {
-    Exprs guards;
-    Expr elsewhere;
-  };
-
   StageCode& code_;
   const Buffer& target_;
   const Stage& stage_ = code_.stage;
@@ -435,8 +288,7 @@ class ReductionNest {
   size_t start_ = code_.start_of_reduction();
   std::vector<Member> members_;  // the stage's own is the last
   Substitution totals_;          // where each is kept, in terms of the loops
-  Stmts scores_, weights_, narrowed_;
-  std::unordered_map<Expr, Masking> kept_under_;  // for the Loads of those
+  SharedValues shared_{code_, members_, totals_};
 };
 
 }  // namespace

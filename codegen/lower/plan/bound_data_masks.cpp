@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <numeric>
 
 #include "codegen/lower/passes.h"
 #include "codegen/lower/plan/added_stages.h"
 #include "ir/bounds.h"
+#include "ir/masks.h"
 #include "ir/plan/cooperation.h"
 #include "ir/plan/iteration.h"
 #include "ir/visit.h"
@@ -169,7 +169,7 @@ Expr data_mask_of(const PlanIndex& plan, const Stage& stage, const Axis& axis) {
                                 [&](const Expr& read) { return uses(read, axis.var); }) ||
            has_node(condition, is_out_of_reach) || std::ranges::any_of(stage.companions, lacks_it);
   });
-  return std::accumulate(conditions.begin(), conditions.end(), boolean(true), std::logical_and{});
+  return all_of(conditions);
 }
 
 }  // namespace
