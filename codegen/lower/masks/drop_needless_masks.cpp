@@ -3,6 +3,7 @@
 #include "codegen/analysis/bound_loops.h"
 #include "codegen/analysis/straight_lines.h"
 #include "codegen/lower/passes.h"
+#include "ir/masks.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -49,6 +50,26 @@ struct Tests {
   }
 };
 
+/// Where every tile must select anyway, one version does that, and only some tiles then select again.
+Stmt with_tests_afterwards(const Stmt& s, const Tests& tests) {
+  const auto* loop = as<TileLoop>(s);
+  const Store* store = loop != nullptr && loop->reduced.empty() ? as<Store>(loop->body) : nullptr;
+  if (store == nullptr || !is_distributed(store->buffer) || store->value->op != Op::Select ||
+      store->value->args[2]->op != Op::Const)
+    return s;
+  Exprs always, sometimes;
+  for (const Expr& part : conjuncts(store->value->args[0]))
+    (tests.passed.contains(part) && is_true(tests.passed.at(part)) ? sometimes : always).push_back(part);
+  const auto selecting = [&](const Exprs& conditions, const Expr& value) {
+    const Store changed = {store->buffer, store->indices,
+                           select(all_of(conditions), value, store->value->args[2]), store->predicate};
+    return make(TileLoop{loop->parallel, {}, make(changed), loop->scope});
+  };
+  if (sometimes.empty()) return s;
+  return block({selecting(always, store->value->args[1]),
+                branch(!tests.condition, selecting(sometimes, load(store->buffer, store->indices)))});
+}
+
 bool only_names_tiles(const Stmt& s) { return as<Produce>(s) != nullptr && is_empty(as<Produce>(s)->body); }
 
 }  // namespace
@@ -69,9 +90,11 @@ Stmt drop_needless_masks(const Stmt& body, const Nest& nest) {
       }
       const auto part = std::span(given).subspan(first, end - first);
       const Stmt run = block({part.begin(), part.end()});
-      code.push_back(is_masked && (!tests.has_other_tests || getenv("VER"))
-                         ? branch(tests.condition, substitute(run, tests.passed), run)
-                         : run);
+      if (tests.has_other_tests) {
+        for (const Stmt& s : part) code.push_back(with_tests_afterwards(s, tests));
+      } else {
+        code.push_back(is_masked ? branch(tests.condition, substitute(run, tests.passed), run) : run);
+      }
     }
     return block(code);
   };
