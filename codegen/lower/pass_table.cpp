@@ -70,7 +70,6 @@ constexpr LaunchPass on_launch[] = {
     {"guard_masked_products",
      [](L l) { l.launch.body = guard_masked_products(l.launch.body, l.nest, l.machine); }},
     {"load_vectors_ahead", [](L l) { l.launch.body = load_vectors_ahead(l.launch.body); }},
-    {"fuse_references", [](L l) { l.launch.body = fuse_references(l.launch.body); }},
     {"expand_matrix_statements",
      [](L l) {
        l.launch.body = expand_matrix_statements(l.launch.body, l.nest, l.machine, l.launch.fall_backs);

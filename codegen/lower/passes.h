@@ -84,11 +84,6 @@ ir::Stmt guard_masked_products(const ir::Stmt& body, const ir::Nest& nest, const
 ///     v[j])
 ir::Stmt load_vectors_ahead(const ir::Stmt& body);
 
-/// Takes one operation off each weight of an online product. A thread with a large maximum subtracts it
-/// first, since the rounding of r * c would then show.
-///     w = exp2((x - r) * c)  =>  if r * c is large: x -= r; r = 0;  w = exp2(fma(x, c, -(r * c)))
-ir::Stmt fuse_references(const ir::Stmt& body);
-
 /// Turns each Mma into the machine's instructions, gives each thread its part of each TileLoop, and keeps
 /// distributed tiles in registers. One whose readers cannot reach it by shuffles goes through shared memory.
 ///     for m, n, k in tensorized_wave(16, 8, 16): C[m, n] += A[m, k] * B[n, k]

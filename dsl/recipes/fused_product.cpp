@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "dsl/schedule/online_reduction.h"
+#include "dsl/schedule/staging.h"
 #include "ir/bounds.h"
 #include "ir/nest/contraction.h"
 #include "ir/reducer_structure.h"
@@ -170,9 +170,7 @@ class Finder {
 std::optional<std::array<ir::Expr, 2>> factors_of(const ir::Stage& stage) {
   if (!stage.reducer || !ir::is_sum(*stage.reducer) || !is_float(stage.totals[0]->dtype()))
     return std::nullopt;
-  ir::Stage unscaled = stage;
-  move_scales_out(unscaled);
-  const ir::Expr term = ir::unmasked(unscaled).values[0];
+  const ir::Expr term = bare_term(stage);
   return term->op == ir::Op::Mul ? std::optional(std::array{term->args[0], term->args[1]}) : std::nullopt;
 }
 

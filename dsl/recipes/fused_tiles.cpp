@@ -258,8 +258,10 @@ class FusedTiles {
       if (is_streamed && product_.page > 0 && !is_paged()) continue;  // each key lies where data says
       if (!cached.insert(tensor.buffer()).second) continue;
       const bool must_turn = scope_ == ir::Scope::wave && product_.type != f32 && !machine_.has_ldmatrix;
-      s_.cache_shared(tensor, is_streamed || is_deep() ? step : tile,
-                      {.order = must_turn ? order_with_last(tensor, summed_dimension) : std::vector<int>{}});
+      s_.cache_shared(
+          tensor, is_streamed || is_deep() ? step : tile,
+          {.order = must_turn ? order_with_last(tensor, std::bind_front(std::equal_to(), summed_dimension))
+                              : std::vector<int>{}});
       streams |= is_streamed;
     }
     if (streams && buffers > 1) s_.pipeline(step, static_cast<int>(buffers));

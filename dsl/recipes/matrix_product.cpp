@@ -2,10 +2,9 @@
 // each wave or warpgroup keeps a tile of sums.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "dsl/recipes/recipe.h"
-#include "dsl/schedule/online_reduction.h"
+#include "dsl/schedule/staging.h"
 #include "ir/nest/choose_instruction.h"
 #include "ir/nest/contraction.h"
 #include "ir/support/error.h"
@@ -115,11 +114,8 @@ class MatrixProduct {
   [[nodiscard]] std::vector<int> tile_order(const Tensor& operand) const {
     if ((type_ == f32 && !in_warpgroups_) || (size_of(type_) == 2 && machine_.has_ldmatrix)) return {};
     const ir::Exprs& indices = root_.read_of(operand).indices;
-    std::vector<int> order(indices.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(
-        order, {}, [&](int d) { return std::pair(ir::uses(indices[d], root_.stage.axes[depth_].var), d); });
-    return std::ranges::is_sorted(order) ? std::vector<int>{} : order;
+    return order_with_last(operand,
+                           [&](size_t d) { return ir::uses(indices[d], root_.stage.axes[depth_].var); });
   }
 
   /// Results leave through shared memory where a thread's own would fill less than a sector.
@@ -193,9 +189,7 @@ bool schedule_matrix_product(const Recipe& recipe) {
   const Structure& root = recipe.root;
   const std::optional<Contraction> contraction = as_contraction(root);
   if (!contraction || !recipe.machine.costs.matrix_product.is_worthwhile) return false;
-  ir::Stage unscaled = root.stage;
-  move_scales_out(unscaled);
-  const ir::Expr term = ir::unmasked(unscaled).values[0];
+  const ir::Expr term = bare_term(root.stage);
   if (term->op != ir::Op::Mul) return false;
   const DType given = ir::before_widening(term->args[0])->dtype();
   if (given == f32 && recipe.precision == Precision::exact) return false;

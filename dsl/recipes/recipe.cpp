@@ -119,11 +119,10 @@ bool Recipe::attempt(const std::function<void()>& steps) const {
   });
 }
 
-std::vector<int> order_with_last(const Tensor& tensor, size_t dimension) {
+std::vector<int> order_with_last(const Tensor& tensor, const std::function<bool(size_t)>& is_chosen) {
   std::vector<int> order(tensor.buffer()->shape.size());
   std::iota(order.begin(), order.end(), 0);
-  const auto moved = order.begin() + static_cast<ptrdiff_t>(dimension);
-  std::rotate(moved, moved + 1, order.end());
+  std::ranges::stable_partition(order, std::not_fn(is_chosen));
   return std::ranges::is_sorted(order) ? std::vector<int>{} : order;
 }
 

@@ -67,8 +67,8 @@ bool schedule_plainly(const Recipe& recipe);
 
 /// Runs `steps`. If they are refused, or return false, it leaves the schedule as it was and returns false.
 bool attempt(Schedule& schedule, const std::function<bool()>& steps);
-/// The order of a shared tile that has `dimension` last; empty if that is the tensor's own.
-std::vector<int> order_with_last(const Tensor& tensor, size_t dimension);
+/// The order of a shared tile that has the chosen dimensions last; empty if that is the tensor's own.
+std::vector<int> order_with_last(const Tensor& tensor, const std::function<bool(size_t)>& is_chosen);
 /// Gives up the current attempt if its tiles take more than there is room for.
 void require_room(int64_t bytes, int64_t room);
 /// For the models of cost, whose products would overflow integers.

@@ -9,6 +9,7 @@
 
 #include "dsl/language/prints.h"
 #include "dsl/language/size_checks.h"
+#include "dsl/schedule/online_reduction.h"
 #include "ir/bounds.h"
 #include "ir/fused_product.h"
 #include "ir/plan/queries.h"
@@ -261,6 +262,11 @@ Stage without_own_reduction(Stage stage) {
   stage.terms.clear();
   stage.totals.clear();
   return stage;
+}
+
+Expr bare_term(Stage stage) {
+  move_scales_out(stage);
+  return unmasked(stage).values[0];
 }
 
 Stage with_inlined(const Stage& reader, const Stage& formula) {

@@ -19,6 +19,9 @@ ir::Exprs serial_reductions(const ir::Stage& stage);
 ir::Stage without_own_reduction(ir::Stage stage);
 /// The same for a recurrence, which runs even its own reduction serially.
 ir::Stage without_own_serial_reduction(ir::Stage stage);
+/// The first term of a reduction, without its mask, and without the scales that `tensorize` moves out of a
+/// sum.
+ir::Expr bare_term(ir::Stage stage);
 
 /// `reader`, with the formula of an elementwise stage where it reads that. Throws ir::Refusal if it grows too
 /// large.

@@ -75,3 +75,37 @@ def test_a_clone_and_its_original_keep_their_own_totals():
     top, total = lw.simulate(s, x)
     np.testing.assert_array_equal(top, x.max(1))
     np.testing.assert_allclose(total, np.exp(x - x.max(1, keepdims=True)).sum(1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("target", ["rocm:gfx942", "cuda:sm_90"])
+def test_rows_with_large_maxima_meet_at_barriers_when_scores_are_in_shared_memory(target):
+    Q, K = lw.placeholder((48, 32), lw.f16, "Q"), lw.placeholder((8, 32), lw.f16, "K")
+    V, bias = lw.placeholder((64, 8), lw.f16, "V"), lw.placeholder((48, 8), lw.f32, "bias")
+    d, j = lw.reduce_axis(32, "d"), lw.reduce_axis(8, "j")
+    S = lw.compute((48, 8), lambda i, k: lw.sum(Q[i, d] * K[k, d], d), "S")
+    M = lw.compute((48,), lambda i: lw.reduce_max(S[i, j] + bias[i, j], j), "M")
+
+    def weight(i):
+        return lw.exp(S[i, j] + bias[i, j] - M[i])
+
+    L = lw.compute((48,), lambda i: lw.sum(weight(i), j), "L")
+    T = lw.compute((48, 64), lambda i, e: lw.sum(lw.cast(weight(i), lw.f16) * V[e, j], j) / L[i], "T")
+    s = lw.Schedule([Q, K, V, bias, T])
+    row, column, key = s.loops(T)
+    block, group, rows = s.split(row, [None, 2, 64])
+    step, keys = s.split(key, 32)
+    s.reorder(block, group, step, rows, column, keys)
+    s.bind_thread(group, lw.warpgroup)
+    s.compute_with(L, step)
+    s.compute_with(M, step)
+    s.compute_at(S, step, lw.shared)
+    s.tensorize(s.loops(S)[0])
+    s.tensorize(rows)
+    for operand in Q, K, V:
+        s.cache_shared(operand, step)
+    q, k, v = (whole(*x.shape, dtype=np.float16) for x in (Q, K, V))
+    large_in_some_rows = whole(48, 8) + 1000 * (np.arange(48, dtype=np.float32)[:, None] % 3)
+    scores = q.astype(np.float64) @ k.T + large_in_some_rows
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    got = lw.simulate(s, q, k, v, large_in_some_rows, target=target)
+    np.testing.assert_allclose(got, weights @ v.T / weights.sum(1, keepdims=True), atol=4e-3)

@@ -4,6 +4,7 @@
 
 #include "codegen/analysis/shared_tiles.h"
 #include "codegen/lower/matrix/expand_mma.h"
+#include "codegen/lower/matrix/fuse_references.h"
 #include "codegen/lower/matrix/slot_offsets.h"
 #include "codegen/lower/passes.h"
 #include "ir/nest/matrix_tiles.h"
@@ -157,15 +158,16 @@ Stmt expand_matrix_statements(Stmt body, const Nest& nest, const Machine& machin
                               std::vector<FallBack>& fall_backs) {
   if (!contains<TileLoop>(body)) return body;
   for (;;) {
-    const Distributions distributions = distribute_tiles(body, machine);
+    const Stmt fused = fuse_references(body);
+    const Distributions distributions = distribute_tiles(fused, machine);
     std::vector<Buffer> evicted = distributions.undistributable;
     const bool is_written_unevenly = !evicted.empty();
     if (!is_written_unevenly) {
       Expansion expansion(distributions, nest, machine);
-      Stmt expanded = expansion.run(body);
+      Stmt expanded = expansion.run(fused);
       evicted = expansion.unreachable();
       if (evicted.empty()) {
-        note_operands_in_registers(body, distributions, fall_backs);
+        note_operands_in_registers(fused, distributions, fall_backs);
         return expanded;
       }
     }
