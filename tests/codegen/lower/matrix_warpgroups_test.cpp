@@ -194,8 +194,10 @@ TEST(MatrixWarpgroups, TheInterpreterFindsEachMissingWait) {
   found("in kernel0_C",
         without([&](const Stmt& s) { return is_mbarrier(s, Mbarrier::Action::wait, false); }));
   found("never written", without([](const Stmt& s) { return as<TmaStoreWait>(s) != nullptr; }));
-  found("race",
-        without([](const Stmt& s) { return as<Barrier>(s) != nullptr && as<Barrier>(s)->threads > 0; }));
+  found("race", without([](const Stmt& s) {
+          const auto* barrier = as<Barrier>(s);
+          return barrier != nullptr && (barrier->threads > 0 || barrier->own_warpgroup);
+        }));
   found("overwritten", without([](const Stmt& s) {
           return as<WgmmaSync>(s) != nullptr && as<WgmmaSync>(s)->step == WgmmaSync::Step::wait &&
                  as<WgmmaSync>(s)->pending == 0;
