@@ -33,7 +33,7 @@ function(embed_bitcode name library pattern)
   target_sources(lanewise_compiler PRIVATE ${generated}/${name}.cpp)
 endfunction()
 
-set(functions "(exp|exp2|log|log2|sin|cos|tanh|erf|pow|rsqrt)")
+set(functions "(exp|exp2|log|log2|sin|cos|tanh|erf|pow|rsqrt|log1p|expm1|tan|asin|acos|atan|atan2|sinh|cosh|cbrt|hypot|erfc)")
 embed_bitcode(ocml ${LANEWISE_ROCM_BITCODE}/ocml.bc "^__ocml_${functions}_f(32|64)$")
 embed_bitcode(ockl ${LANEWISE_ROCM_BITCODE}/ockl.bc "^__ockl_printf_")
 embed_bitcode(libclc ${LANEWISE_LIBCLC} "^_Z[0-9]${functions}[fd]+$")

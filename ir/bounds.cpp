@@ -14,7 +14,8 @@ bool is_beyond_a_call(const Expr& e) {
   if (e->op == Op::Var) return !is_size(e);
   if (e->op == Op::Load) return true;
   const bool is_exact = is_index(e) || e->dtype() == i64 || e->dtype() == bool_;
-  return !is_exact || e->op == Op::Shl || e->op == Op::Shr || e->op == Op::Pow || e->op == Op::Print;
+  return !is_exact || e->op == Op::Shl || e->op == Op::Shr || e->op == Op::Pow || e->op == Op::Popcount ||
+         e->op == Op::Clz || e->op == Op::Print;
 }
 
 /// Says of any node whether it varies by itself, whatever its operands do.

@@ -42,16 +42,7 @@ struct LayoutChoice {
   int64_t elements = 0;  // the padding of a row, the chunk of a swizzle, or a whole row under TMA's swizzle
 };
 
-/// What the user wrote for a compute.
-struct Definition {
-  Exprs axes;
-  Expr value;
-  Buffer self;  // a recurrence's name for its earlier results
-  int ordered_axis = -1;
-  bool reversed = false;
-  std::vector<std::pair<Expr, std::string>> requirements;  // conditions on sizes, and what they protect
-  int depth = 0;                                           // of `value` and of all the computes that it reads
-};
+struct Definition;
 
 struct BufferNode {
   std::string name;    // the user's text: not unique, and not an identifier
@@ -69,6 +60,7 @@ struct BufferNode {
   bool slides = false;     // a tile that keeps elements from one trip of its loop to the next
   int cluster_blocks = 1;  // distributed shared memory: each of so many blocks holds an equal run of it
   std::shared_ptr<const Definition> definition;
+  size_t member = 0;    // which of its definition's tensors it is
   uint64_t serial = 0;  // set by make_buffer; orders buffers
 };
 

@@ -31,12 +31,13 @@ Expr lanewise_node(Op op, Type type, Exprs args) {
                   apply(op, type.dtype, args.back()->dtype(), std::span(values).first(args.size())));
 }
 
-Expr fresh_variable(std::string name, Type type, Interval range, Expr extent) {
+Expr fresh_variable(std::string name, Type type, Interval range, Expr extent, bool is_step = false) {
   static std::atomic<uint64_t> serial;
-  return intern({.op = Op::Var,
-                 .type = type,
-                 .var = std::make_shared<VarInfo>(VarInfo{std::move(name), serial++, std::move(extent)}),
-                 .range = range});
+  return intern(
+      {.op = Op::Var,
+       .type = type,
+       .var = std::make_shared<VarInfo>(VarInfo{std::move(name), serial++, std::move(extent), is_step}),
+       .range = range});
 }
 
 /// True if both compare indices, and `a` holds only where `b` does.
@@ -134,6 +135,10 @@ Expr loop_variable(std::string name, const Expr& extent) {
   return index_variable(std::move(name), {0, std::max<int64_t>(extent->range.high, 1) - 1}, extent);
 }
 
+Expr step_variable(std::string name, const Expr& extent) {
+  return fresh_variable(std::move(name), {DType::index}, loop_variable("", extent)->range, extent, true);
+}
+
 Expr unary(Op op, const Expr& a) {
   invariant(is_unary(op) && !is_storage_float(a->dtype()), "a unary operation on the wrong type");
   if (is_index(a)) return op == Op::Neg ? 0 - a : op == Op::Not ? -1 - a : maximum(a, 0 - a);
@@ -173,6 +178,13 @@ Expr cast(DType type, const Expr& a) {
   }
   const bool undoes_widening = a->op == Op::Cast && is_storage_float(type) && a->args[0]->dtype() == type;
   return undoes_widening ? a->args[0] : lanewise_node(Op::Cast, {type, a->type.lanes}, {a});
+}
+
+Expr bitcast(DType type, const Expr& a) {
+  invariant(!is_index(a) && size_of(type) == size_of(a->dtype()),
+            "a bitcast between types of different sizes");
+  if (a->op == Op::Bitcast) return bitcast(type, a->args[0]);
+  return a->dtype() == type ? a : lanewise_node(Op::Bitcast, {type, a->type.lanes}, {a});
 }
 
 Expr fma(const Expr& a, const Expr& b, const Expr& c) {
@@ -262,6 +274,8 @@ Expr with_args(const Expr& e, Exprs args) {
     }
     case Op::Cast:
       return cast(e->dtype(), args[0]);
+    case Op::Bitcast:
+      return bitcast(e->dtype(), args[0]);
     case Op::Fma:
       return fma(args[0], args[1], args[2]);
     case Op::Select:

@@ -42,9 +42,10 @@ class Expr {
 using Exprs = std::vector<Expr>;
 
 struct VarInfo {
-  std::string name;  // the user's text: not unique, and not an identifier
-  uint64_t serial;   // orders variables; never emitted
-  Expr extent;       // if defined, an expression of sizes that the variable stays below
+  std::string name;      // the user's text: not unique, and not an identifier
+  uint64_t serial;       // orders variables; never emitted
+  Expr extent;           // if defined, an expression of sizes that the variable stays below
+  bool is_step = false;  // it counts the steps of a Repetition, so the host passes it to each launch
 };
 
 struct ExprNode {
@@ -95,10 +96,12 @@ Expr variable(std::string name, Type type);
 Expr index_variable(std::string name, Interval range, Expr extent = {});
 /// An index in [0, extent).
 Expr loop_variable(std::string name, const Expr& extent);
+Expr step_variable(std::string name, const Expr& extent);
 
 Expr unary(Op op, const Expr& a);
 Expr binary(Op op, const Expr& a, const Expr& b);
 Expr cast(DType type, const Expr& a);
+Expr bitcast(DType type, const Expr& a);
 Expr fma(const Expr& a, const Expr& b, const Expr& c);
 Expr select(const Expr& condition, const Expr& a, const Expr& b);
 Expr load(const Buffer& buffer, Exprs indices, const Expr& predicate = boolean(true), int lanes = 1);
@@ -132,6 +135,7 @@ std::optional<int64_t> as_integer(const Expr& e);
 bool is_true(const Expr& e);
 bool is_false(const Expr& e);
 inline bool is_index(const Expr& e) { return e->dtype() == DType::index; }
+inline bool is_step(const Expr& e) { return e->op == Op::Var && e->var->is_step; }
 /// The operands of nested logical Ands; none for `true`.
 Exprs conjuncts(const Expr& condition);
 

@@ -160,6 +160,8 @@ std::string ExprPrinter::call_text(const Expr& e) {
       return name(e.get(), e->var->name);
     case Op::Cast:
       return fmt::format("{}({})", type_text(e->type), text(args[0]));
+    case Op::Bitcast:
+      return fmt::format("bitcast({}, {})", text(args[0]), type_text(e->type));
     case Op::Extract:
       return fmt::format("{}.{}", text(args[0], prefix + 1), e->value.integer);
     case Op::Print:

@@ -35,6 +35,7 @@ struct Machine {
   bool honours_schedule_fences = false;  // a ScheduleFence keeps its compiler from sinking a load to its use
   bool wants_schedule_fences = false;    // its compiler hoists loads until registers run out
   bool has_f64 = true;
+  bool blocks_make_progress = true;  // one that has started keeps running, so another may wait for it
 
   int max_threads = 1024;
   std::array<int, 3> max_block = {1024, 1024, 64};

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <ranges>
+
 #include <array>
 
 #include "ir/expr_printer.h"
@@ -36,7 +38,19 @@ class Printer : public ExprPrinter {
     }
     for (const Buffer& buffer : program.workspace) declare("workspace", buffer);
     if (!is_true(program.condition)) line("assume {}", text(program.condition));
-    for (const Launch& launch : program.launches) print(launch);
+    for (size_t n = 0; n < program.launches.size(); ++n) {
+      for (const LaunchLoop& loop : program.loops) {
+        if (loop.first != n) continue;
+        line("{}:", range_text(loop.step, loop.steps));
+        indent(1);
+      }
+      print(program.launches[n]);
+      for (const LaunchLoop& loop : std::views::reverse(program.loops)) {
+        if (loop.last != n) continue;
+        for (const auto& [state, next] : loop.swaps) line("swap({}, {})", name(state), name(next));
+        indent(-1);
+      }
+    }
   }
 
  private:
@@ -67,6 +81,7 @@ class Printer : public ExprPrinter {
     line("launch {}:  # grid [{}], block [{}], {}-bit indices", launch.name, joined(launch.grid),
          fmt::join(launch.block, ", "), launch.index_bits);
     indent(1);
+    if (launch.only_copies >= 0) line("skipped if the output is in place of its input");
     if (launch.cluster > 1) line("clusters of {} blocks", launch.cluster);
     if (launch.steps != Expr(1)) line("repeat {}", range_text(launch.step, launch.steps));
     for (const Buffer& buffer : launch.buffers)
@@ -124,6 +139,13 @@ class Printer : public ExprPrinter {
   void print(const Store& store) { assign(store.buffer, store.indices, store.value, store.predicate, "="); }
   void print(const AsyncCopy& copy) {
     assign(copy.buffer, copy.indices, copy.source, copy.predicate, "= async");
+  }
+  void print(const Atomic& atomic) {
+    constexpr std::array names = {"load", "await", "store", "add", "minimum", "maximum"};
+    const std::string condition = where(atomic.predicate), target = place(atomic.buffer, atomic.indices, 1),
+                      value = atomic.op < AtomicOp::store ? "" : ", " + text(atomic.value);
+    line("{}{}atomic_{}({}{})", condition, atomic.var.defined() ? text(atomic.var) + " = " : "",
+         names[static_cast<size_t>(atomic.op)], target, value);
   }
   void print(const AsyncCommit& /*commit*/) { line("async_commit()"); }
   void print(const AsyncWait& wait) { line("async_wait(pending={})", wait.pending); }
@@ -223,7 +245,9 @@ class Printer : public ExprPrinter {
     std::vector<std::string_view> axes;
     for (const ThreadAxis axis : all.axes) axes.push_back(name_of(axis));
     if (all.lane_bits != 0 || axes.empty()) axes.emplace_back("its holders");
-    line("{}({}) across {}", all.reducer->name, joined(all.registers), fmt::join(axes, ", "));
+    const std::string registers = joined(all.registers);
+    line("{}({}) across {}{}", all.reducer->name, registers, fmt::join(axes, ", "),
+         all.prefixes.empty() ? "" : ", with prefixes in " + joined(all.prefixes));
   }
 
   Expr marked_;

@@ -6,6 +6,29 @@
 
 namespace lanewise::ir {
 
+std::unordered_map<Buffer, std::pair<size_t, size_t>> lifetimes_in(const Program& program) {
+  std::unordered_map<Buffer, std::pair<size_t, size_t>> lifetimes;
+  const auto hold = [&](const Buffer& buffer, size_t launch) {
+    const auto outermost = std::ranges::find_if(
+        program.loops, [&](const LaunchLoop& loop) { return loop.first <= launch && launch <= loop.last; });
+    const auto [from, to] = outermost == program.loops.end() ? std::pair(launch, launch)
+                                                             : std::pair(outermost->first, outermost->last);
+    auto& [first, last] = lifetimes.try_emplace(buffer, from, to).first->second;
+    first = std::min(first, from);
+    last = std::max(last, to);
+  };
+  for (size_t n = 0; n < program.launches.size(); ++n) {
+    for (const Buffer& buffer : program.launches[n].buffers) hold(buffer, n);
+  }
+  for (const LaunchLoop& loop : program.loops) {
+    for (const auto& [state, next] : loop.swaps) {
+      hold(state, loop.first);
+      hold(next, loop.first);
+    }
+  }
+  return lifetimes;
+}
+
 std::vector<Buffer> buffers_in(const Launch& launch, Space space) {
   std::vector<Buffer> buffers = buffers_in(launch.body);
   std::erase_if(buffers, [&](const Buffer& buffer) { return buffer->space != space; });

@@ -95,6 +95,8 @@ struct Launch {
   /// The host runs the launch `steps` times, with the variable `step` counting up from 0.
   Expr step;
   Expr steps = 1;
+  int only_copies =
+      -1;               // an output, from the input that it may be in place of; skipped if they are one array
   int index_bits = 32;  // every index in `body`, with any partial sum of it, fits this signed width
   Stmt body;
   /// In bytes, if shared buffers that are never live together overlap. Otherwise they lie end to end.
@@ -104,6 +106,13 @@ struct Launch {
   std::vector<Recomputation> recomputations;
 
   [[nodiscard]] int threads() const { return block[0] * block[1] * block[2]; }
+};
+
+/// The host runs the launches from `first` to `last` so many times, and swaps pairs of workspace after each.
+struct LaunchLoop {
+  Expr step, steps;
+  size_t first = 0, last = 0;
+  std::vector<std::pair<Buffer, Buffer>> swaps;
 };
 
 /// How a program names one argument.
@@ -121,7 +130,11 @@ struct Program {
   std::vector<Binding> bindings;  // one for each argument
   std::vector<Buffer> workspace;  // flat; shape[0] is in terms of the sizes; lives for one call
   std::vector<Launch> launches;
+  std::vector<LaunchLoop> loops;  // each before those inside it
 };
+
+/// The first and the last launch during which a call holds each buffer.
+std::unordered_map<Buffer, std::pair<size_t, size_t>> lifetimes_in(const Program& program);
 
 std::vector<Buffer> buffers_in(const Launch& launch, Space space);
 /// Where a launch's shared buffers lie: each starts on a multiple of its alignment.

@@ -8,7 +8,7 @@
 
 namespace lanewise::ir {
 
-/// An associative and commutative operation on tuples.
+/// An associative operation on tuples. Except in a scan, it is commutative too.
 struct Reducer {
   std::string name;
   Exprs left, right;  // variables

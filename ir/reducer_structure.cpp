@@ -1,7 +1,10 @@
 #include "ir/reducer_structure.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
+
+#include "ir/visit.h"
 
 namespace lanewise::ir {
 namespace {
@@ -27,11 +30,24 @@ std::vector<ReducerRef> candidates_for(const Reducer& reducer) {
 
 bool sums_element(const Reducer& reducer, size_t element) {
   const Expr& combined = reducer.combined[element];
-  return combined->op == Op::Add && reducer.identity[element] == zero(combined->type) &&
-         std::ranges::is_permutation(combined->args, Exprs{reducer.left[element], reducer.right[element]});
+  const Exprs own = {reducer.left[element], reducer.right[element]};
+  const auto reads_it = [&](const Expr& other) { return &other != &combined && uses_any(other, own); };
+  return combined->op == Op::Add && std::ranges::none_of(reducer.combined, reads_it) &&
+         reducer.identity[element] == zero(combined->type) &&
+         std::ranges::is_permutation(combined->args, own);
 }
 
 bool is_sum(const Reducer& reducer) { return reducer.combined.size() == 1 && sums_element(reducer, 0); }
+
+bool is_symmetric(const Reducer& reducer) {
+  constexpr std::array symmetric = {Op::Add, Op::Mul, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor};
+  for (size_t n = 0; n < reducer.combined.size(); ++n) {
+    if (std::ranges::count(symmetric, reducer.combined[n]->op) == 0 ||
+        !std::ranges::is_permutation(reducer.combined[n]->args, Exprs{reducer.left[n], reducer.right[n]}))
+      return false;
+  }
+  return true;
+}
 
 bool finds_position(const Reducer& reducer) {
   return reducer.combined.size() == 2 && standard_equivalent(reducer) != nullptr;

@@ -17,17 +17,10 @@ Exprs bound_inside(const Stmt& s) {
       [](const Mma& mma) { return Exprs{mma.m, mma.n, mma.k}; }, [](const auto&) { return Exprs{}; });
 }
 
-/// And the one that it defines for the rest of its Block.
-Expr bound_after(const Stmt& s) {
-  return match(
-      s, [](const Let& let) { return let.var; }, [](const Shuffle& shuffle) { return shuffle.var; },
-      [](const auto&) { return Expr(); });
-}
-
 class ScopeChecker {
  public:
   ScopeChecker(const Stmt& body, const ExprSet& given) : in_scope_(given) {
-    for_each_stmt(body, [&](const Stmt& s) { named_values_.insert(bound_after(s)); });
+    for_each_stmt(body, [&](const Stmt& s) { named_values_.insert(defined_by(s)); });
     check_block(body);
   }
 
@@ -49,7 +42,7 @@ class ScopeChecker {
 
   void check(const Expr& e, const Stmt& s) {
     if (in_scope_.contains(e)) return;
-    if (e->op == Op::Var && (named_values_.contains(e) || (is_index(e) && !is_size(e))))
+    if (e->op == Op::Var && (named_values_.contains(e) || (is_index(e) && !is_size(e) && !is_step(e))))
       note(fmt::format("{} is used outside its scope", e->var->name), s);
     for (const Expr& arg : e->args) check(arg, s);
     add(e);
@@ -66,7 +59,7 @@ class ScopeChecker {
       note("a store does not fit its buffer", s);
     for (const Stmt& child : children_of(s)) check_block(child);
     if (!inside.empty()) forget_since(mark);
-    if (const Expr var = bound_after(s); var.defined()) add(var);
+    if (const Expr var = defined_by(s); var.defined()) add(var);
   }
 
   void check_block(const Stmt& body) {

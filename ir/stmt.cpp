@@ -10,6 +10,12 @@ std::string_view lanewise::name_of(ThreadAxis axis) {
 
 namespace lanewise::ir {
 
+Expr defined_by(const Stmt& s) {
+  return match(
+      s, [](const Let& let) { return let.var; }, [](const Shuffle& shuffle) { return shuffle.var; },
+      [](const Atomic& atomic) { return atomic.var; }, [](const auto&) { return Expr(); });
+}
+
 Exprs coordinates_of(const TileLoop& loop) {
   Exprs all = loop.parallel;
   all.insert(all.end(), loop.reduced.begin(), loop.reduced.end());

@@ -97,6 +97,20 @@ struct Shuffle {
   Expr operand;
 };
 
+enum class AtomicOp : uint8_t { load, await, store, add, minimum, maximum };
+
+/// A relaxed atomic access to one element, whose bits it takes as an integer of the type of `value`: 32 or 64
+/// bits wide. `await` loads until it finds something other than zero. It does nothing where `predicate` is
+/// false. If `var` is defined, it defines that, like Let, as what was there before, or else as zero.
+struct Atomic {
+  Buffer buffer;
+  Exprs indices;
+  Expr value;
+  Expr predicate = boolean(true);
+  AtomicOp op = AtomicOp::add;
+  Expr var;
+};
+
 /// cp.async: starts a copy of 4, 8 or 16 bytes to shared memory. `source` is a global Load, so where its
 /// predicate is false zeros arrive. The bytes are undefined until this thread's AsyncWait.
 struct AsyncCopy {
@@ -220,22 +234,26 @@ struct Mma {
 };
 
 /// Combines a tuple across the threads that differ only along `axes`, and leaves the result with each of
-/// them.
+/// them. With `prefixes` it keeps the threads' order along its one axis, and also gives each the combination
+/// of those before it.
 struct AllReduce {
   ReducerRef reducer;
   Exprs registers;  // a Load of a local buffer for each member of the tuple
   std::vector<ThreadAxis> axes;
   int lane_bits = 0;  // and across the lanes whose numbers differ only in these bits
+  Exprs prefixes;
 };
 
 using StmtVariant =
-    std::variant<Block, For, If, Let, Store, Barrier, Shuffle, AsyncCopy, AsyncCommit, AsyncWait,
+    std::variant<Block, For, If, Let, Store, Barrier, Shuffle, Atomic, AsyncCopy, AsyncCommit, AsyncWait,
                  ScheduleFence, Print, MatrixMultiply, WgmmaSync, Ldmatrix, Mbarrier, TmaCopy, TmaStoreWait,
                  SetMaxRegisters, Produce, Copy, TileLoop, Mma, AllReduce>;
 struct StmtNode {
   StmtVariant value;
 };
 
+/// The variable that `s` defines for the rest of its Block, if any.
+Expr defined_by(const Stmt& s);
 /// The parallel ones, then the reduced ones.
 Exprs coordinates_of(const TileLoop& loop);
 

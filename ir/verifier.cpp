@@ -27,11 +27,12 @@ bool is_identifier(const std::string& name) {
 
 /// Whether a lane-wise `op` is defined on operands of `type`.
 bool takes(Op op, DType type) {
-  if (op == Op::Select || op == Op::Cast) return true;
+  if (op == Op::Select || op == Op::Cast || op == Op::Bitcast) return true;
   if (is_storage_float(type)) return false;
   if (is_comparison(op) || op == Op::Min || op == Op::Max) return true;
   if (op == Op::And || op == Op::Or || op == Op::Xor || op == Op::Not) return !is_float(type);
-  if (op == Op::Mod || op == Op::Shl || op == Op::Shr) return is_integer(type);
+  if (op == Op::Mod || op == Op::Shl || op == Op::Shr || op == Op::Popcount || op == Op::Clz)
+    return is_integer(type);
   if ((op >= Op::Add && op <= Op::Div) || op == Op::Pow || op == Op::Neg || op == Op::Abs)
     return type != bool_;
   return is_float(type);
@@ -130,7 +131,7 @@ class LaunchVerifier {
       require((!is_storage_float(operand.dtype) || e->dtype() == f32) &&
                   (!is_storage_float(e->dtype()) || operand.dtype == f32),
               "f16 and bf16 meet only f32", e);
-    } else {
+    } else if (e->op != Op::Bitcast) {
       require(e->dtype() == (is_comparison(e->op) ? bool_ : operand.dtype), "a result of the wrong type", e);
     }
   }
@@ -165,6 +166,16 @@ class LaunchVerifier {
     require(copy.buffer->space == Space::shared && copy.source->op == Op::Load &&
                 copy.source->buffer->space == Space::global && copy.source->type.bytes() >= 4,
             "cp.async must move 4, 8 or 16 bytes from global to shared memory");
+  }
+
+  void check_atomic(const Atomic& atomic) {
+    const DType type = atomic.value->dtype();
+    check(atomic.value, {type});
+    check_write(atomic.buffer, atomic.indices, atomic.predicate, zero({atomic.buffer->dtype}));
+    require(is_integer(type) && size_of(type) >= 4 && size_of(type) == size_of(atomic.buffer->dtype) &&
+                atomic.buffer->space != local,
+            "an atomic access is not to 32 or 64 bits of memory");
+    if (atomic.var.defined()) define(atomic.var);
   }
 
   void check_words(const Exprs& words, DType type, int elements) {
@@ -235,7 +246,7 @@ class LaunchVerifier {
                   "a shuffle takes a scalar and an integer");
           define(shuffle.var);
         },
-        [&](const AsyncCopy& copy) { check_copy(copy); },
+        [&](const Atomic& atomic) { check_atomic(atomic); }, [&](const AsyncCopy& copy) { check_copy(copy); },
         [&](const AsyncWait& wait) { require(wait.pending >= 0, "a negative count of groups"); },
         [&](const Print& print) {
           for (const Expr& value : print.values) check(value, {value->dtype()});
@@ -291,6 +302,7 @@ void verify(const Program& program) {
     all.insert(binding.buffer);
     if (arguments[n].role == Argument::Role::output) writable.insert(binding.buffer);
   }
+  for (const LaunchLoop& loop : program.loops) host_values.insert(loop.step);
   std::set<std::string> names;
   for (const Launch& launch : program.launches) {
     invariant(names.insert(launch.name).second, "invalid IR: two launches have one name");

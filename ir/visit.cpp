@@ -44,6 +44,11 @@ void walk(const Stmt& s, Seen& seen, const Enter& enter, const Visit& visit) {
   });
 }
 
+template <class Enter>
+void walk(const Exprs& list, Seen& seen, const Enter& enter, const Visit& visit) {
+  for (const Expr& e : list) walk(e, seen, enter, visit);
+}
+
 template <class Root>
 Exprs collect_loads(const Root& root) {
   Exprs loads;
@@ -79,6 +84,9 @@ void for_each_operand(Statement& statement, const Handle& handle) {
   } else if constexpr (is_one_of<Statement, Store, AsyncCopy>) {
     auto& [buffer, indices, value, predicate] = statement;
     each(indices, value, predicate);
+  } else if constexpr (is_one_of<Statement, Atomic>) {
+    auto& [buffer, indices, value, predicate, op, var] = statement;
+    each(indices, value, predicate);
   } else if constexpr (is_one_of<Statement, Shuffle>) {
     auto& [var, value, mode, operand] = statement;
     each(value, operand);
@@ -111,8 +119,8 @@ void for_each_operand(Statement& statement, const Handle& handle) {
     auto& [m, n, k, accumulator, a, b, scope, mask, starts_from_zero] = statement;
     each(accumulator, a, b, mask);
   } else if constexpr (is_one_of<Statement, AllReduce>) {
-    auto& [reducer, registers, axes, lane_bits] = statement;
-    each(registers);
+    auto& [reducer, registers, axes, lane_bits, prefixes] = statement;
+    each(registers, prefixes);
   } else {
     static_assert(is_one_of<Statement, Block, Produce, TileLoop, Barrier, AsyncCommit, AsyncWait,
                             ScheduleFence, SetMaxRegisters>,
@@ -186,6 +194,11 @@ void for_each_node(const Stmt& s, const Visit& visit) {
   walk(s, seen, [](const Expr&) { return true; }, visit);
 }
 
+void for_each_node(const Exprs& list, const Visit& visit) {
+  Seen seen;
+  walk(list, seen, [](const Expr&) { return true; }, visit);
+}
+
 bool has_node(const Expr& e, const std::function<bool(const Expr&)>& is_wanted) {
   bool found = false;
   Seen seen;
@@ -219,6 +232,7 @@ Stmts children_of(const Stmt& s) {
 Buffer written_by(const Stmt& s) {
   return match(
       s, [](const Store& store) { return store.buffer; }, [](const AsyncCopy& copy) { return copy.buffer; },
+      [](const Atomic& atomic) { return atomic.buffer; },
       [](const Copy& copy) { return copy.element.buffer; },
       [](const Mma& mma) { return mma.accumulator->buffer; },
       [](const MatrixMultiply& multiply) { return multiply.accumulator[0]->buffer; },
@@ -236,6 +250,8 @@ bool writes_to(const Stmt& s, const Buffer& buffer) {
 Exprs loads_in(const Expr& e) { return collect_loads(e); }
 
 Exprs loads_in(const Stmt& s) { return collect_loads(s); }
+
+Exprs loads_in(const Exprs& list) { return collect_loads(list); }
 
 Exprs free_variables(const Expr& e) {
   Exprs vars;
@@ -331,7 +347,10 @@ Stmt map_operands(const Stmt& s, const std::function<Expr(const Expr&)>& change)
     if constexpr (std::is_same_v<Kind, If>)
       return branch(statement.condition, statement.then, statement.otherwise);
     if constexpr (requires { statement.predicate; }) {
-      if (is_false(statement.predicate)) return block({});
+      if (is_false(statement.predicate)) {
+        const Expr var = defined_by(s);
+        return var.defined() ? make(Let{var, zero(var->type)}) : block({});
+      }
     }
     if constexpr (std::is_same_v<Kind, AsyncCopy>) {
       if (statement.source->op != Op::Load) {

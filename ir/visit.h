@@ -10,6 +10,7 @@ namespace lanewise::ir {
 /// Calls `visit` on each distinct node, operands first.
 void for_each_node(const Expr& e, const std::function<void(const Expr&)>& visit);
 void for_each_node(const Stmt& s, const std::function<void(const Expr&)>& visit);
+void for_each_node(const Exprs& list, const std::function<void(const Expr&)>& visit);
 bool has_node(const Expr& e, const std::function<bool(const Expr&)>& is_wanted);
 /// Calls `visit` on `s` and on every statement in it, in program order.
 void for_each_stmt(const Stmt& s, const std::function<void(const Stmt&)>& visit);
@@ -31,6 +32,7 @@ bool writes_to(const Stmt& s, const Buffer& buffer);
 /// The distinct Loads, in a fixed order.
 Exprs loads_in(const Expr& e);
 Exprs loads_in(const Stmt& s);
+Exprs loads_in(const Exprs& list);
 /// The distinct variables, without the axes that a Reduce binds.
 Exprs free_variables(const Expr& e);
 bool uses(const Expr& e, const Expr& var);

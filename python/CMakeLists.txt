@@ -14,8 +14,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 pybind11_add_module(python_module NO_EXTRAS ${sources})
 target_include_directories(python_module SYSTEM PRIVATE ${DLPACK_DIRECTORY})
 # Only a call's path needs speed, and pybind11 is slow to optimise.
-set_source_files_properties(expressions.cpp tensors.cpp schedules.cpp reports.cpp arrays.cpp devices.cpp
-                            knobs.cpp building.cpp tuning.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(expressions.cpp tensors.cpp computes.cpp ops.cpp schedules.cpp reports.cpp arrays.cpp
+                            devices.cpp knobs.cpp building.cpp tuning.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 target_compile_definitions(python_module PRIVATE LANEWISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(python_module PRIVATE lanewise::compiler fmt::fmt)
 set_target_properties(python_module PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}

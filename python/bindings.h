@@ -6,6 +6,8 @@ namespace lanewise::python {
 
 void bind_expressions(py::module_& module);
 void bind_tensors(py::module_& module);
+void bind_computes(py::module_& module);
+void bind_ops(py::module_& module);
 void bind_schedules(py::module_& module);
 void bind_arrays(py::module_& module);
 void bind_devices(py::module_& module);

@@ -76,6 +76,35 @@ std::vector<Expr> to_exprs(py::handle object, std::string_view where) {
   return exprs;
 }
 
+std::string to_name(py::handle object, std::string_view where) {
+  return take_as<DefinitionError, std::string>(object, where, "a string for the name");
+}
+
+Tensor to_tensor(py::handle object, std::string_view where) {
+  return take_as<DefinitionError, Tensor>(object, where, "a tensor");
+}
+
+Tensors to_tensors(py::handle object, std::string_view where) {
+  Tensors tensors;
+  for (const py::handle item : items_of(object)) tensors.push_back(to_tensor(item, where));
+  return tensors;
+}
+
+ReduceAxes to_axes(py::handle object, std::string_view where) {
+  ReduceAxes axes;
+  for (const py::handle item : items_of(object))
+    axes.push_back(take_as<DefinitionError, ReduceAxis>(item, where, "an axis made by reduce_axis"));
+  return axes;
+}
+
+std::vector<std::pair<Tensor, Tensor>> to_in_place(py::handle object) {
+  std::vector<std::pair<Tensor, Tensor>> pairs;
+  if (object.is_none()) return pairs;
+  for (const auto [output, input] : take_as<DefinitionError, py::dict>(object, "in_place", "{output: input}"))
+    pairs.emplace_back(to_tensor(output, "in_place"), to_tensor(input, "in_place"));
+  return pairs;
+}
+
 DType to_dtype(py::handle object, std::string_view where) {
   return take_as<DefinitionError, DType>(object, where, "a type such as lanewise.f32");
 }

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "dsl/language/reductions.h"
 #include "dsl/schedule/schedule.h"
 #include "python/gil.h"
 #include "targets/runtime/device.h"
@@ -53,6 +54,12 @@ using Number = std::variant<bool, int64_t, uint64_t, double>;
 std::optional<Number> to_number(py::handle object);
 Expr to_expr(py::handle object, std::string_view where);
 std::vector<Expr> to_exprs(py::handle object, std::string_view where);
+std::string to_name(py::handle object, std::string_view where);
+Tensor to_tensor(py::handle object, std::string_view where);
+Tensors to_tensors(py::handle object, std::string_view where);
+ReduceAxes to_axes(py::handle object, std::string_view where);
+/// From None, or from {output: input}.
+std::vector<std::pair<Tensor, Tensor>> to_in_place(py::handle object);
 DType to_dtype(py::handle object, std::string_view where);
 Precision to_precision(py::handle object, std::string_view where);
 /// Constant extents become ints.

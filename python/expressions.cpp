@@ -86,6 +86,22 @@ void bind_functions(py::module_& module) {
   unary("cos", cos, "The cosine of x radians.");
   unary("tanh", tanh, "The hyperbolic tangent.");
   unary("erf", erf, "The error function.");
+  unary("log1p", log1p, "log(1 + x), accurate for small x.");
+  unary("expm1", expm1, "exp(x) - 1, accurate for small x.");
+  unary("sigmoid", sigmoid, "1 / (1 + exp(-x)), with no overflow on the way.");
+  unary("tan", tan, "The tangent of x radians.");
+  unary("asin", asin, "The angle whose sine is x.");
+  unary("acos", acos, "The angle whose cosine is x.");
+  unary("atan", atan, "The angle whose tangent is x.");
+  unary("sinh", sinh, "The hyperbolic sine.");
+  unary("cosh", cosh, "The hyperbolic cosine.");
+  unary("cbrt", cbrt, "The cube root.");
+  unary("erfc", erfc, "1 - erf(x), accurate for large x.");
+  unary("trunc", trunc, "Rounds toward zero.");
+  unary("isnan", isnan, "Whether x is NaN.");
+  unary("isinf", isinf, "Whether x is infinite.");
+  unary("popcount", popcount, "How many bits of an integer are set.");
+  unary("clz", clz, "How many zeros lead the bits of an integer, in its own width.");
 
   const auto binary = [&](const char* name, Binary apply, const char* doc) {
     module.def(
@@ -97,6 +113,9 @@ void bind_functions(py::module_& module) {
   binary("fmax", fmax, "The larger operand, ignoring NaN.");
   binary("fmin", fmin, "The smaller operand, ignoring NaN.");
   binary("pow", pow, "a to the power b.");
+  binary("atan2", atan2, "The angle of the point (b, a), from -pi to pi.");
+  binary("hypot", hypot, "sqrt(a * a + b * b), with no overflow on the way.");
+  binary("copysign", copysign, "The magnitude of a, with the sign of b.");
 
   const auto ternary = [&](const char* name, Ternary apply, std::array<py::arg, 3> names, const char* doc) {
     module.def(
@@ -115,6 +134,12 @@ void bind_functions(py::module_& module) {
       "cast",
       [](Operand x, const Given<DType>& dtype) { return cast(to_expr(x, "cast"), to_dtype(dtype, "cast")); },
       "x"_a, "dtype"_a, "Converts x. Float to integer saturates, and NaN gives 0.");
+  module.def(
+      "bitcast",
+      [](Operand x, const Given<DType>& dtype) {
+        return bitcast(to_expr(x, "bitcast"), to_dtype(dtype, "bitcast"));
+      },
+      "x"_a, "dtype"_a, "The bits of x, as another type of the same size.");
   module.def(
       "debug_print",
       [](Operand value, const std::string& label, const Given<std::vector<Expr>>& shown, Operand when) {

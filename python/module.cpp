@@ -53,8 +53,8 @@ void guard_pickling(const py::module_& module) {
 /// kernels, and its tensors and loops still belong to its schedules.
 void share_on_copy(const py::module_& module) {
   for (const char* name :
-       {"Expr", "Tensor", "Loop", "SharedLayout", "Trace", "Kernel", "ArgumentInfo", "Timing", "DeviceInfo",
-        "Usage", "AccessReport", "RecomputationReport", "Finding", "Trial", "TuneResult"}) {
+       {"Expr", "Tensor", "Reducer", "Loop", "SharedLayout", "Trace", "Kernel", "ArgumentInfo", "Timing",
+        "DeviceInfo", "Usage", "AccessReport", "RecomputationReport", "Finding", "Trial", "TuneResult"}) {
     const py::object type = module.attr(name);
     const py::cpp_function itself([](const py::object& self, const py::args& /*memo*/) { return self; },
                                   py::is_method(type));
@@ -71,6 +71,8 @@ PYBIND11_MODULE(_native, module) {
   bind_errors(module);
   bind_expressions(module);
   bind_tensors(module);
+  bind_computes(module);
+  bind_ops(module);
   bind_schedules(module);
   bind_arrays(module);
   bind_devices(module);

@@ -22,7 +22,7 @@ std::vector<Loop> to_loops(const py::args& given, std::string_view primitive) {
   return loops;
 }
 
-Tensor to_tensor(py::handle tensor, std::string_view primitive) {
+Tensor to_scheduled(py::handle tensor, std::string_view primitive) {
   return take_as<ScheduleError, Tensor>(tensor, primitive, "a tensor");
 }
 
@@ -106,7 +106,7 @@ void bind_loop_primitives(py::class_<Schedule>& type) {
   type.def(
       "loops",
       [](const Schedule& self, const Given<Tensor>& tensor) {
-        return self.loops(to_tensor(tensor, "loops"));
+        return self.loops(to_scheduled(tensor, "loops"));
       },
       "tensor"_a, "The loops of a stage, outermost first.");
   type.def("split", split, "loop"_a, "factors"_a,
@@ -139,7 +139,7 @@ void bind_memory_primitives(py::class_<Schedule>& type) {
         if (!order.is_none()) {
           options.order = take<ScheduleError>(order, "cache_shared", "a list of dimensions for the order");
         }
-        return self.cache_shared(to_tensor(tensor, "cache_shared"), to_loop(at, "cache_shared"), options);
+        return self.cache_shared(to_scheduled(tensor, "cache_shared"), to_loop(at, "cache_shared"), options);
       },
       "tensor"_a, "at"_a, "order"_a = py::none(), "layout"_a = py::none(), "slide"_a = false,
       "Returns a copy in shared memory, filled by the whole block, that serves every read under `at`. "
@@ -148,7 +148,7 @@ void bind_memory_primitives(py::class_<Schedule>& type) {
   type.def(
       "cache_local",
       [](Schedule& self, const Given<Tensor>& tensor, const Given<Loop>& at, bool slide) {
-        return self.cache_local(to_tensor(tensor, "cache_local"), to_loop(at, "cache_local"),
+        return self.cache_local(to_scheduled(tensor, "cache_local"), to_loop(at, "cache_local"),
                                 {.slide = slide});
       },
       "tensor"_a, "at"_a, "slide"_a = false,
@@ -156,7 +156,7 @@ void bind_memory_primitives(py::class_<Schedule>& type) {
   type.def(
       "cache_write",
       [](Schedule& self, const Given<Tensor>& tensor, const Given<Loop>& at, const Given<Space>& scope) {
-        self.cache_write(to_tensor(tensor, "cache_write"), to_loop(at, "cache_write"),
+        self.cache_write(to_scheduled(tensor, "cache_write"), to_loop(at, "cache_write"),
                          {.scope = to_scope(scope, "cache_write")});
       },
       "tensor"_a, "at"_a, "scope"_a = local,
@@ -193,7 +193,7 @@ void bind_memory_primitives(py::class_<Schedule>& type) {
 void bind_stage_primitives(py::class_<Schedule>& type) {
   const auto on_tensor = [&](const char* name, void (Schedule::*apply)(const Tensor&), const char* doc) {
     type.def(
-        name, [=](Schedule& self, const Given<Tensor>& tensor) { (self.*apply)(to_tensor(tensor, name)); },
+        name, [=](Schedule& self, const Given<Tensor>& tensor) { (self.*apply)(to_scheduled(tensor, name)); },
         "tensor"_a, doc);
   };
   type.def(
@@ -202,7 +202,7 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
          bool slide) {
         ComputeAtOptions options = {.slide = slide};
         if (!scope.is_none()) options.scope = to_scope(scope, "compute_at");
-        self.compute_at(to_tensor(tensor, "compute_at"), to_loop(at, "compute_at"), options);
+        self.compute_at(to_scheduled(tensor, "compute_at"), to_loop(at, "compute_at"), options);
       },
       "tensor"_a, "at"_a, "scope"_a = py::none(), "slide"_a = false,
       "Computes, under `at`, the part of the tensor that is read there: by default in registers inside all "
@@ -212,7 +212,8 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
   type.def(
       "reverse_compute_at",
       [](Schedule& self, const Given<Tensor>& tensor, const Given<Loop>& at) {
-        self.reverse_compute_at(to_tensor(tensor, "reverse_compute_at"), to_loop(at, "reverse_compute_at"));
+        self.reverse_compute_at(to_scheduled(tensor, "reverse_compute_at"),
+                                to_loop(at, "reverse_compute_at"));
       },
       "tensor"_a, "at"_a, "Computes an elementwise consumer under `at`, a loop of its producer.");
   on_tensor("reverse_compute_inline", &Schedule::reverse_compute_inline,
@@ -225,18 +226,18 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
   type.def(
       "compute_with",
       [](Schedule& self, const Given<Tensor>& tensor, const Given<Loop>& at) {
-        self.compute_with(to_tensor(tensor, "compute_with"), to_loop(at, "compute_with"));
+        self.compute_with(to_scheduled(tensor, "compute_with"), to_loop(at, "compute_with"));
       },
       "tensor"_a, "at"_a,
       "Runs the stage of `tensor` in the loops of another, which it shares down to `at`.");
   type.def(
       "overlap",
-      [](Schedule& self, const Given<Tensor>& tensor) { self.overlap(to_tensor(tensor, "overlap")); },
+      [](Schedule& self, const Given<Tensor>& tensor) { self.overlap(to_scheduled(tensor, "overlap")); },
       "tensor"_a, "Starts the product of an attached stage while its readers finish the trip before.");
   type.def(
       "clone_in",
       [](Schedule& self, const Given<Tensor>& tensor, const Given<Tensor>& reader) {
-        return self.clone_in(to_tensor(tensor, "clone_in"), to_tensor(reader, "clone_in"));
+        return self.clone_in(to_scheduled(tensor, "clone_in"), to_scheduled(reader, "clone_in"));
       },
       "tensor"_a, "reader"_a,
       "Returns a second stage with the formula of `tensor`, which `reader` reads instead.");
@@ -244,7 +245,7 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
       "extract_reduction",
       [](Schedule& self, const Given<Tensor>& tensor, const Given<int>& number) {
         return self.extract_reduction(
-            to_tensor(tensor, "extract_reduction"),
+            to_scheduled(tensor, "extract_reduction"),
             take<ScheduleError>(number, "extract_reduction", "the number of a reduction"));
       },
       "tensor"_a, "number"_a = 0,
@@ -254,17 +255,7 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
 
 Schedule make_schedule(const Given<std::vector<Argument>>& arguments,
                        const Given<std::map<Tensor, Tensor>>& in_place) {
-  ScheduleOptions options;
-  if (!in_place.is_none()) {
-    const auto to_argument = [](py::handle tensor) {
-      return take_as<DefinitionError, Tensor>(tensor, "in_place", "a tensor");
-    };
-    for (const auto [output, input] :
-         take_as<DefinitionError, py::dict>(in_place, "in_place", "{output: input}")) {
-      options.in_place.emplace_back(to_argument(output), to_argument(input));
-    }
-  }
-  return Schedule(to_arguments(arguments, "Schedule"), options);
+  return Schedule(to_arguments(arguments, "Schedule"), {to_in_place(in_place)});
 }
 
 }  // namespace

@@ -10,10 +10,6 @@ namespace {
 
 using Name = const Given<std::string>&;
 
-std::string to_name(Name name, std::string_view where) {
-  return take<DefinitionError>(name, where, "a string for the name");
-}
-
 void bind_tensor_type(py::module_& module) {
   py::class_<Tensor> type(module, "Tensor", "An input, a compute, or a copy that a schedule made.");
   for (const char* method : {"__call__", "__neg__", "__add__", "__radd__", "__sub__", "__rsub__", "__mul__",
@@ -70,39 +66,6 @@ void bind_inputs(py::module_& module) {
       "dtype"_a, "name"_a, "A value that is passed at the call. List it among the kernel's arguments.");
 }
 
-/// The package's `compute` and `recurrence` work out the index names, and call these.
-void bind_computes(py::module_& module) {
-  using Names = std::vector<std::string>;
-  const auto result_of = [](const py::object& result, const std::string& name) {
-    return to_expr(result, fmt::format("the result of the function for '{}'", name));
-  };
-  module.def(
-      "_compute",
-      [=](const Given<Shape>& shape, const py::function& fn, Name given_name, const Names& index_names) {
-        const std::string name = to_name(given_name, "compute");
-        const auto element = [&](const Indices& at) {
-          return result_of(call_with(fn, py::tuple(py::cast(at))), name);
-        };
-        return compute_indexed(to_exprs(shape, "the shape of " + name), element, name, index_names);
-      },
-      "shape"_a, "fn"_a, "name"_a, "index_names"_a, "compute(), given the names of the loops.");
-  module.def(
-      "_recurrence",
-      [=](const Given<Shape>& shape, const Given<DType>& dtype, const py::function& fn, Name given_name,
-          const Given<int>& axis, bool reverse, const Names& index_names) {
-        const std::string name = to_name(given_name, "recurrence");
-        const auto element = [&](const Tensor& self, const Indices& at) {
-          return result_of(call_with(fn, py::make_tuple(Tensor(self)) + py::tuple(py::cast(at))), name);
-        };
-        const RecurrenceOptions options = {
-            .axis = take<DefinitionError>(axis, "recurrence", "an integer for the axis"), .reverse = reverse};
-        return recurrence_indexed(to_exprs(shape, "the shape of " + name), to_dtype(dtype, "recurrence"),
-                                  element, name, options, index_names);
-      },
-      "shape"_a, "dtype"_a, "fn"_a, "name"_a, "axis"_a, "reverse"_a, "index_names"_a,
-      "recurrence(), given the names of the loops.");
-}
-
 void bind_reductions(py::module_& module) {
   const py::class_<ReduceAxis, Expr> axis_type(module, "ReduceAxis",
                                                "An index that a reduction runs over, from 0 to its extent.");
@@ -119,11 +82,7 @@ void bind_reductions(py::module_& module) {
     module.def(
         name,
         [=](const Given<Expr>& x, const Given<ReduceAxis>& axis, const Given<Expr>& where) {
-          ReduceAxes axes;
-          for (const py::handle item : items_of(axis)) {
-            axes.push_back(take_as<DefinitionError, ReduceAxis>(item, name, "an axis made by reduce_axis"));
-          }
-          return apply(to_expr(x, name), axes.where(to_expr(where, "where")));
+          return apply(to_expr(x, name), to_axes(axis, name).where(to_expr(where, "where")));
         },
         "expr"_a, "axis"_a, py::kw_only(), "where"_a = true, doc);
   };
@@ -145,7 +104,6 @@ void bind_reductions(py::module_& module) {
 void bind_tensors(py::module_& module) {
   bind_tensor_type(module);
   bind_inputs(module);
-  bind_computes(module);
   bind_reductions(module);
 }
 

@@ -11,7 +11,7 @@ bool ends_straight_line(const Stmt& s) {
   return match(
       s, [](const Let&) { return false; }, [](const Store&) { return false; },
       [](const AsyncCopy&) { return false; }, [](const Shuffle&) { return false; },
-      [](const auto&) { return true; });
+      [](const Atomic&) { return false; }, [](const auto&) { return true; });
 }
 
 }  // namespace
@@ -54,7 +54,9 @@ Stmt with_fresh_names(const Stmt& s) {
     };
     return match(
         inner, [&](const Let& let) { return rename(let); },
-        [&](const Shuffle& shuffle) { return rename(shuffle); }, [&](const auto&) { return inner; });
+        [&](const Shuffle& shuffle) { return rename(shuffle); },
+        [&](const Atomic& atomic) { return atomic.var.defined() ? rename(atomic) : inner; },
+        [&](const auto&) { return inner; });
   });
   return fresh.empty() ? s : substitute(defined, fresh);
 }

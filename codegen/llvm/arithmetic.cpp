@@ -115,6 +115,7 @@ Value* LlvmArithmetic::apply(const ir::Expr& e, const Values& operands) {
   const DType operand = e->args.back()->dtype();
   if (e->op == Op::Select) return builder_.CreateSelect(operands[0], operands[1], operands[2]);
   if (e->op == Op::Cast) return convert(operands[0], operand, e->dtype());
+  if (e->op == Op::Bitcast) return builder_.CreateBitCast(operands[0], register_type(e->type));
   ir::invariant(!is_storage_float(operand), "arithmetic on a storage type reached the LLVM emitter");
   if (ir::is_approximate(e)) {
     return lane_by_lane(builder_, operands, [&](const Values& scalars) {
@@ -163,12 +164,14 @@ Value* LlvmArithmetic::apply_to_floats(Op op, const Values& operands) {
       return call(intrinsic::ceil);
     case Op::Round:
       return call(intrinsic::rint);
+    case Op::Trunc:
+      return call(intrinsic::trunc);
     case Op::Sqrt:
       return call(intrinsic::sqrt);
     case Op::Fma:
       return call(intrinsic::fma);
     default:
-      ir::invariant(op == Op::Pow || (op >= Op::Rsqrt && op <= Op::Erf), "not an operation on floats");
+      ir::invariant(ir::is_library_function(op), "not an operation on floats");
       return lane_by_lane(builder_, operands,
                           [&](const Values& scalars) { return target_.math(op, scalars); });
   }
@@ -214,6 +217,10 @@ Value* LlvmArithmetic::apply_to_integers(const ir::Expr& e, const Values& operan
       return builder_.CreateICmpEQ(a, b);
     case Op::Ne:
       return builder_.CreateICmpNE(a, b);
+    case Op::Popcount:
+      return builder_.CreateUnaryIntrinsic(intrinsic::ctpop, a);
+    case Op::Clz:
+      return builder_.CreateBinaryIntrinsic(intrinsic::ctlz, a, builder_.getFalse());
     case Op::Not:
       return builder_.CreateNot(a);
     case Op::Neg:

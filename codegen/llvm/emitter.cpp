@@ -6,6 +6,7 @@
 
 #include "codegen/llvm/matrix.h"
 #include "ir/support/error.h"
+#include "ir/support/limits.h"
 
 namespace lanewise::codegen {
 namespace {
@@ -19,6 +20,42 @@ KernelFrame begin_kernel(LlvmTarget& target, const LlvmArithmetic& arithmetic, c
   for (const ir::Parameter& parameter : launch.parameters)
     types.push_back(arithmetic.memory_type(parameter.var->type));
   return target.begin_kernel(launch, types);
+}
+
+/// Gives what was at `pointer`, except for a store.
+Value* emit_atomic(LlvmTarget& target, const ir::Atomic& atomic, Value* pointer, Value* value) {
+  using Update = llvm::AtomicRMWInst;
+  Builder& builder = target.builder();
+  const llvm::Align alignment(atomic.value->type.bytes());
+  const auto relaxed = llvm::AtomicOrdering::Monotonic;
+  const llvm::SyncScope::ID scope = builder.getContext().getOrInsertSyncScopeID(target.traits().device_scope);
+  if (atomic.op > ir::AtomicOp::store) {
+    const bool has_sign = is_signed(atomic.value->dtype());
+    const Update::BinOp op = atomic.op == ir::AtomicOp::add       ? Update::Add
+                             : atomic.op == ir::AtomicOp::minimum ? (has_sign ? Update::Min : Update::UMin)
+                                                                  : (has_sign ? Update::Max : Update::UMax);
+    return builder.CreateAtomicRMW(op, pointer, value, alignment, relaxed, scope);
+  }
+  if (atomic.op == ir::AtomicOp::store) {
+    builder.CreateAlignedStore(value, pointer, alignment)->setAtomic(relaxed, scope);
+    return value;
+  }
+  const auto load = [&] {
+    llvm::LoadInst* found = builder.CreateAlignedLoad(value->getType(), pointer, alignment);
+    found->setAtomic(relaxed, scope);
+    return found;
+  };
+  if (atomic.op == ir::AtomicOp::load) return load();
+  llvm::Function* kernel = builder.GetInsertBlock()->getParent();
+  llvm::BasicBlock* again = llvm::BasicBlock::Create(builder.getContext(), "await", kernel);
+  builder.CreateBr(again);
+  builder.SetInsertPoint(again);
+  target.begin_trip({.extent = ir::limits::extent, .body = ir::block({})});
+  Value* found = load();
+  llvm::BasicBlock* arrived = llvm::BasicBlock::Create(builder.getContext(), "arrived", kernel);
+  builder.CreateCondBr(builder.CreateIsNull(found), again, arrived);
+  builder.SetInsertPoint(arrived);
+  return found;
 }
 
 /// The statements of one launch.
@@ -145,6 +182,26 @@ class KernelEmitter {
   void emit_statement(const ir::Barrier& barrier) {
     ++barriers_;
     if (!target_.matrix_unit().barrier(barrier)) target_.barrier();
+  }
+
+  void emit_statement(const ir::Atomic& atomic) {
+    Value* value = expressions_.value(atomic.value);
+    const Address place = expressions_.address(atomic.buffer, atomic.indices[0]);
+    Value* predicate = expressions_.value(atomic.predicate);
+    llvm::BasicBlock *before = builder_.GetInsertBlock(), *inside = nullptr;
+    Value* found = nullptr;
+    expressions_.guarded(predicate, [&] {
+      found = emit_atomic(target_, atomic, place.pointer(builder_), value);
+      inside = builder_.GetInsertBlock();
+    });
+    if (!atomic.var.defined()) return;
+    if (builder_.GetInsertBlock() != inside) {
+      llvm::PHINode* merged = builder_.CreatePHI(value->getType(), 2);
+      merged->addIncoming(llvm::Constant::getNullValue(value->getType()), before);
+      merged->addIncoming(found, inside);
+      found = merged;
+    }
+    expressions_.define_varying(atomic.var, found);
   }
 
   void emit_statement(const ir::AsyncCopy& copy) {

@@ -60,9 +60,10 @@ class LlvmTarget {
   struct Traits {
     int wave_size = 32;
     unsigned global_space = 0;
-    bool has_scalar_base = false;  // global accesses take a uniform base and a 32-bit offset
-    bool has_narrow_fma = false;   // of pairs of f16 or bf16
-    bool has_async_copy = false;   // if not, an AsyncCopy is a load and a store
+    bool has_scalar_base = false;   // global accesses take a uniform base and a 32-bit offset
+    bool has_narrow_fma = false;    // of pairs of f16 or bf16
+    bool has_async_copy = false;    // if not, an AsyncCopy is a load and a store
+    const char* device_scope = "";  // LLVM's name for all threads of the device, as the scope of an atomic
   };
 
   LlvmTarget(llvm::Module& module, Traits traits)
@@ -86,7 +87,7 @@ class LlvmTarget {
   virtual llvm::Value* shuffle(const LaneExchange& exchange) = 0;
   /// As printf. Each value is an i64 or a double.
   virtual void print(const std::string& format, const Values& values) = 0;
-  /// Rsqrt to Erf, or Pow, of scalar floats or doubles.
+  /// A library function of scalar floats or doubles.
   virtual llvm::Value* math(ir::Op op, const Values& operands) = 0;
   virtual MathUnit math_unit() = 0;
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 
 #include "codegen/analysis/vector_access.h"
 #include "codegen/lower/pass_monitor.h"
@@ -19,21 +20,45 @@ using namespace ir;
 struct RootNest {
   const Stage* stage;
   Nest nest;
+  size_t position = 0;  // in the plan, of the stage or of the one that it prepares for
 };
 
-/// The launches, in order, without those whose results are only ever evaluated in caches.
-std::vector<RootNest> needed_nests(const PlanIndex& index, const Machine& machine) {
+/// The launches, in order, without those whose results are only ever evaluated in caches. The stages of those
+/// that fill memory for another are added to `fills`.
+std::vector<RootNest> needed_nests(const PlanIndex& index, const Machine& machine, std::deque<Stage>& fills) {
+  const Plan& plan = index.plan();
   std::unordered_set<Buffer> needed;
-  for (const Binding& binding : index.plan().bindings) needed.insert(binding.buffer);
   std::vector<RootNest> nests;
-  for (auto stage = index.plan().stages.rbegin(); stage != index.plan().stages.rend(); ++stage) {
-    const auto is_needed = [&](const Result& result) { return needed.contains(result.buffer); };
-    if (stage->attachment || std::ranges::none_of(stage->results, is_needed)) continue;
-    nests.push_back({&*stage, build_nest(index, *stage, machine.wave_size)});
-    for (const Expr& read : loads_in(nests.back().nest.body)) needed.insert(read->buffer);
+  for (size_t position = plan.stages.size(); position-- > 0;) {
+    const Stage& stage = plan.stages[position];
+    const auto is_needed = [&](const Result& result) {
+      return needed.contains(result.buffer) || must_be_stored(plan, result.buffer);
+    };
+    const auto add = [&](const Stage& root) {
+      nests.push_back({&root, build_nest(index, root, machine.wave_size), position});
+      for (const Expr& read : loads_in(nests.back().nest.body)) needed.insert(read->buffer);
+    };
+    if (stage.attachment || std::ranges::none_of(stage.results, is_needed)) continue;
+    add(stage);
+    if (const Expr ticket = nests.back().nest.ticket; ticket.defined())
+      add(fills.emplace_back(
+          fill_stage(ticket->buffer, {loop_variable("i", ticket->buffer->shape[0])}, zero(ticket->type))));
+    for (Stage& fill : fills_before(stage)) add(fills.emplace_back(std::move(fill)));
   }
   std::ranges::reverse(nests);
   return nests;
+}
+
+/// The output that `stage` only copies from the input which it may be in place of, or else -1.
+int copied_output(const Plan& plan, const Stage& stage) {
+  const Result& result = stage.results[0];
+  const auto output =
+      std::ranges::find(plan.bindings, result.buffer, &Binding::buffer) - plan.bindings.begin();
+  if (output == std::ssize(plan.bindings) || !is_elementwise(stage)) return -1;
+  const int input = plan.signature.arguments[output].in_place_of;
+  return input >= 0 && result.value == load(plan.bindings[input].buffer, result.indices)
+             ? static_cast<int>(output)
+             : -1;
 }
 
 std::string identifier(const std::string& name, size_t number) {
@@ -58,11 +83,14 @@ class Lowering {
     }
     for (size_t n = 0; n < plan_.bindings.size(); ++n) bind_argument(n);
     const PlanIndex index(plan_);
-    for (const auto& [stage, nest] : needed_nests(index, machine_)) {
+    std::deque<Stage> fills;
+    const std::vector<RootNest> nests = needed_nests(index, machine_, fills);
+    for (const auto& [stage, nest, position] : nests) {
       for (const Result& result : stage->results) allocate(result.buffer);
       for (const Buffer& buffer : nest.workspace) allocate(buffer);
       program_.launches.push_back(lower(index, *stage, nest));
     }
+    for (const Repetition& repetition : plan_.repetitions) add_loop(repetition, nests);
     verify(program_);
     return std::move(program_);
   }
@@ -76,6 +104,11 @@ class Lowering {
                                storage_,
                                nest,
                                {.name = identifier(stage.name, program_.launches.size()), .body = nest.body}};
+    lowering.launch.only_copies = copied_output(plan_, stage);
+    if (nest.pass.defined()) {
+      lowering.launch.step = nest.pass;
+      lowering.launch.steps = nest.pass->var->extent;
+    }
     monitor_.after("build_nest", lowering);
     for (const LaunchPass& pass : launch_passes()) {
       pass.run(lowering);
@@ -85,6 +118,17 @@ class Lowering {
       program_.condition = program_.condition && on_host(condition);
     connect_to_host(lowering.launch);
     return std::move(lowering.launch);
+  }
+
+  void add_loop(const Repetition& repetition, const std::vector<RootNest>& nests) {
+    const auto launch_of = [&](size_t stage) -> size_t {
+      return std::ranges::lower_bound(nests, stage, {}, &RootNest::position) - nests.begin();
+    };
+    const auto [first, end] = stages_of(plan_, repetition);
+    LaunchLoop& loop = program_.loops.emplace_back(
+        LaunchLoop{repetition.step, on_host(repetition.steps), launch_of(first), launch_of(end) - 1});
+    for (size_t n = 0; n < repetition.states.size(); ++n)
+      loop.swaps.emplace_back(storage_.at(repetition.states[n]).flat, storage_.at(repetition.nexts[n]).flat);
   }
 
   [[nodiscard]] Expr on_host(const Expr& e) const { return substitute(e, sizes_.original); }
@@ -126,7 +170,8 @@ class Lowering {
     for_each_node(launch.body, [&](const Expr& e) {
       if (e->op != Op::Var) return;
       const bool is_scalar = std::ranges::count(program_.bindings, e, &Binding::scalar) > 0;
-      if (is_scalar || is_size(e) || e == launch.step) launch.parameters.push_back({e, on_host(e)});
+      if (is_scalar || is_size(e) || is_step(e) || e == launch.step)
+        launch.parameters.push_back({e, on_host(e)});
     });
     for (Expr& extent : launch.grid) extent = on_host(extent);
     launch.steps = on_host(launch.steps);

@@ -15,6 +15,10 @@ constexpr PlanPass on_plan[] = {
                             const SizeFacts& sizes) { return specialise_sizes(std::move(plan), sizes); }},
     {"protect_in_place_inputs", [](Plan plan, const Machine&, const Assumptions&,
                                    const SizeFacts&) { return protect_in_place_inputs(std::move(plan)); }},
+    {"forbid_waiting_blocks",
+     [](Plan plan, const Machine& machine, const Assumptions&, const SizeFacts&) {
+       return forbid_waiting_blocks(std::move(plan), machine);
+     }},
     {"repack_operands",
      [](Plan plan, const Machine& machine, const Assumptions& assumptions, const SizeFacts&) {
        return repack_operands(std::move(plan), machine, assumptions);
@@ -88,6 +92,7 @@ constexpr LaunchPass on_launch[] = {
      [](L l) {
        l.conditions.push_back(map_to_grid(l.launch, l.nest, l.machine, l.assumptions.narrow_index));
      }},
+    {"take_tickets", [](L l) { take_tickets(l.launch, l.nest, l.tensors); }},
     {"expand_copies", [](L l) { expand_copies(l.launch); }},
 
     // The loops of one thread.

@@ -26,6 +26,9 @@ ir::Plan specialise_sizes(ir::Plan plan, const SizeFacts& facts);
 ///     B[i, j] = A[j, i]  =>  A_saved[i, j] = A[i, j]; B[i, j] = A_saved[j, i]
 ir::Plan protect_in_place_inputs(ir::Plan plan);
 
+/// Where a block has no promise of progress, has a scan's blocks meet between launches instead of waiting.
+ir::Plan forbid_waiting_blocks(ir::Plan plan, const Machine& machine);
+
 /// Gives tensorized stages the operands that their instructions take, made by launches before them: f32 split
 /// into bf16 or rounded to tf32, and rows aligned for TMA where that pays.
 ///     C += A[i, k] * B[k, j]  =>  A_aligned[i, k] = A[i, k]; C += A_aligned[i, k] * B[k, j]
@@ -123,6 +126,11 @@ ir::Stmt flatten_globals(const ir::Stmt& body, const StorageMap& storage);
 /// Replaces bound loops by ids, and fits the grid to the machine. Returns a condition on the sizes.
 ///     for i in thread_x(64): f(i)  =>  f(thread_x)
 ir::Expr map_to_grid(ir::Launch& launch, const ir::Nest& nest, const Machine& machine, bool narrow_index);
+
+/// Numbers the blocks of a launch in which they wait for each other by the order in which they start. None
+/// then waits for one that is not running, whatever else is on the device.
+///     f(block_x)  =>  if thread_x == 0: n = atomic_add(ticket, 1); barrier(); f(n)
+void take_tickets(ir::Launch& launch, const ir::Nest& nest, const StorageMap& tensors);
 
 /// Gives each Copy its thread map and vector width.
 ///     for c in whole_block(1024): tile[c] = A[c]

@@ -33,6 +33,14 @@ Stmt split_vector_operations(const Stmt& body) {
   })(body);
 }
 
+bool has_wide_atomics(const Stmt& body) {
+  bool found = false;
+  for_each_stmt(body, [&](const Stmt& s) {
+    found |= as<Atomic>(s) != nullptr && as<Atomic>(s)->value->type.bytes() == 8;
+  });
+  return found;
+}
+
 bool is_register(const Expr& e) {
   return e->op == Op::Load && e->buffer->space == Space::local && is_true(e->predicate());
 }
@@ -300,6 +308,25 @@ class KernelWriter {
     line("const {} {} = {};", operations_.type(let.var->type), name(let.var), text.code);
   }
 
+  /// Blocks never wait for each other here, so none awaits or stores.
+  void write(const Atomic& atomic) {
+    invariant(atomic.op != AtomicOp::await && atomic.op != AtomicOp::store, "a wait in OpenCL C");
+    const Type type = atomic.value->type;
+    const std::string predicate = value(atomic.predicate).within(Precedence::conjunction);
+    const std::string pointer =
+        fmt::format("(volatile {} {}*)&{}", atomic.buffer->space == shared ? "__local" : "__global",
+                    operations_.type(type), place(atomic.buffer, atomic.indices[0], 1, false)[0].code);
+    const std::string access = atomic.op == AtomicOp::load
+                                   ? "*" + pointer
+                                   : fmt::format("{}_{}({}, {})", type.bytes() == 8 ? "atom" : "atomic",
+                                                 atomic.op == AtomicOp::add       ? "add"
+                                                 : atomic.op == AtomicOp::minimum ? "min"
+                                                                                  : "max",
+                                                 pointer, value(atomic.value).code);
+    if (!atomic.var.defined()) return line("if ({}) {};", predicate, access);
+    line("const {} {} = {} ? {} : 0;", operations_.type(type), name(atomic.var), predicate, access);
+  }
+
   void write(const Print& print) {
     std::string format = opencl::escaped_for_printf(print.text), arguments;
     for (const Expr& shown : print.values) {
@@ -364,9 +391,13 @@ std::string emit_opencl(const Program& program, bool offers_ptx) {
     kernels.push_back(KernelWriter(launch, program.assumptions.packed, operations).text());
   }
   const bool needs_f64 = std::ranges::any_of(program.launches, uses_f64, &Launch::body);
-  return fmt::format("#pragma OPENCL FP_CONTRACT OFF\n{}\n{}{}",
-                     needs_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
-                     operations.definitions(), fmt::join(kernels, "\n"));
+  std::string extensions = needs_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "";
+  if (std::ranges::any_of(program.launches, has_wide_atomics, &Launch::body)) {
+    for (const char* part : {"base", "extended"})
+      extensions += fmt::format("#pragma OPENCL EXTENSION cl_khr_int64_{}_atomics : enable\n", part);
+  }
+  return fmt::format("#pragma OPENCL FP_CONTRACT OFF\n{}\n{}{}", extensions, operations.definitions(),
+                     fmt::join(kernels, "\n"));
 }
 
 }  // namespace lanewise::codegen

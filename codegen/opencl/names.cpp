@@ -15,7 +15,9 @@ constexpr std::string_view reserved_words =
     "thread_local true typedef typeof typeof_unqual uniform union unix unsigned vec_step vector void "
     "volatile while write_only kernel_exec "
     "barrier ceil cos erf exp exp2 fabs floor fma fmax fmin isnan log log2 max min pow printf rint rsqrt sin "
-    "sqrt tanh native_recip ";
+    "sqrt tanh native_recip acos asin atan atan2 cbrt clz cosh erfc expm1 hypot log1p popcount sinh tan "
+    "trunc "
+    "atom_add atom_min atom_max ";
 constexpr std::string_view type_words =
     " bool char uchar short ushort int uint long ulong ulonglong half float double quad ";
 

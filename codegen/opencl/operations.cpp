@@ -93,10 +93,10 @@ Text Operations::constant(DType type, ir::Scalar value) const {
 }
 
 bool Operations::has_vector_form(const ir::Expr& e) {
-  const bool needs_scalars = e->op == Op::Cast || e->op == Op::Select || e->op == Op::Min ||
-                             e->op == Op::Max || ir::is_approximate(e);
+  const bool needs_scalars = e->op == Op::Cast || e->op == Op::Bitcast || e->op == Op::Select ||
+                             e->op == Op::Min || e->op == Op::Max || ir::is_approximate(e);
   // In PoCL, a huge or infinite lane of these spoils its neighbours.
-  const bool is_unreliable = e->op == Op::Sin || e->op == Op::Cos;
+  const bool is_unreliable = e->op == Op::Sin || e->op == Op::Cos || e->op == Op::Tan;
   return is_float(e->dtype()) && !needs_scalars && !is_unreliable;
 }
 
@@ -263,6 +263,9 @@ Text Operations::on_integers(const ir::Expr& e, std::span<const Text> operands) 
     case Op::Or:
     case Op::Xor:
       return narrowed(infix(a, name_of(e->op), b, loose));
+    case Op::Popcount:
+    case Op::Clz:
+      return call(name_of(e->op), std::array{converted(dtype, a)});
     case Op::Not:
       return narrowed({"~" + a.within(primary), unary});
     case Op::Abs: {
@@ -296,6 +299,8 @@ Text Operations::on_integers(const ir::Expr& e, std::span<const Text> operands) 
 Text Operations::apply(const ir::Expr& e, std::span<const Text> operands) {
   const DType dtype = concrete(e->dtype());
   if (e->op == Op::Cast) return cast(concrete(e->args[0]->dtype()), dtype, operands);
+  if (e->op == Op::Bitcast)
+    return call("as_" + type({dtype}), std::array{converted(e->args[0]->dtype(), operands[0])});
   if (is_comparison(e->op)) return infix(operands[0], name_of(e->op), operands[1], comparison);
   if (e->op == Op::Select) {
     const Text choice = {fmt::format("{} ? {} : {}", operands[0].within(conjunction), operands[1].within(sum),

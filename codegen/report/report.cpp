@@ -97,13 +97,8 @@ double peak_flops_for(const Sample& seen, const Machine& machine) {
                    seconds(seen.matrix_work, machine.matrix_flops)});
 }
 
-/// A call holds each buffer from the first launch that takes it to the last.
 int64_t peak_workspace(const ir::Program& program, const HostValues& values) {
-  std::unordered_map<ir::Buffer, std::pair<size_t, size_t>> lifetimes;
-  for (size_t n = 0; n < program.launches.size(); ++n) {
-    for (const ir::Buffer& buffer : program.launches[n].buffers)
-      lifetimes.try_emplace(buffer, n, n).first->second.second = n;
-  }
+  auto lifetimes = ir::lifetimes_in(program);
   std::vector<double> changes(program.launches.size() + 1);
   for (const ir::Buffer& buffer : program.workspace) {
     if (!lifetimes.contains(buffer)) continue;

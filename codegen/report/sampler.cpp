@@ -164,6 +164,10 @@ class Sampler {
       if (const auto* store = as<Store>(s)) {
         add_site(step, store->buffer, store->indices[0], store->predicate, store->value->type, true);
       }
+      if (const auto* atomic = as<Atomic>(s); atomic != nullptr && atomic->op != AtomicOp::await) {
+        add_site(step, atomic->buffer, atomic->indices[0], atomic->predicate, atomic->value->type,
+                 atomic->op != AtomicOp::load);
+      }
       for (const Stmt& child : as<Block>(s) != nullptr ? Stmts{s} : children_of(s)) {
         for (const Step& inner : step.bodies.emplace_back(steps_of(child))) {
           const auto* loop = as<For>(inner.statement);

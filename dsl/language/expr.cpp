@@ -122,6 +122,19 @@ Expr float_remainder(const Expr& a, const Expr& b) {
 
 Expr rounding(Op op, const Expr& x) { return is_float(x.dtype()) ? real_function(op, x) : x; }
 
+Expr real_function(Op op, const Expr& a, const Expr& b) {
+  if (is_constant_literal(a) && is_constant_literal(b))
+    return checked(ir::binary(op, coerce(a, f64), coerce(b, f64)), true);
+  const Expr real = is_float(a.dtype()) || is_float(b.dtype()) ? a : converted(a, f32);
+  return combine(op, real, b, dsl::real_type);
+}
+
+Expr count_bits(Op op, const Expr& x) {
+  if (is_integer(x.dtype())) return checked(ir::unary(op, dsl::as_data(x)));
+  throw DefinitionError(fmt::format("{} needs an integer, but {} is {}; bitcast or cast it", name_of(op),
+                                    x.str(), name_of(x.dtype())));
+}
+
 Expr sign_function(Op op, const Expr& x) {
   if (is_constant_literal(x)) return checked(ir::unary(op, coerce(x, is_float(x.dtype()) ? f64 : i64)), true);
   return apply(op, arithmetic_type(x.is_literal() ? x.dtype() : x.node()->dtype()), x);
@@ -190,6 +203,15 @@ Expr cast(const Expr& x, DType dtype) {
                                                                : ir::cast(dtype, x.node()));
 }
 
+Expr bitcast(const Expr& x, DType dtype) {
+  const DType from = x.dtype();
+  if (size_of(from) == size_of(dtype) && from != bool_ && dtype != bool_ && dtype != DType::index)
+    return checked(ir::bitcast(dtype, dsl::as_data(x)));
+  throw DefinitionError(fmt::format(
+      "bitcast needs two types of numbers of one size, but {} is {} and the other is {}; cast it first",
+      ir::brief(x.node()), name_of(from), name_of(dtype)));
+}
+
 Expr select(const Expr& condition, const Expr& a, const Expr& b) {
   const DType type = common_type(a, b, "select");
   const ir::Expr narrow = dsl::as_condition(condition, "select"), wide = dsl::widened(condition, bool_);
@@ -225,6 +247,37 @@ Expr sin(const Expr& x) { return real_function(Op::Sin, x); }
 Expr cos(const Expr& x) { return real_function(Op::Cos, x); }
 Expr tanh(const Expr& x) { return real_function(Op::Tanh, x); }
 Expr erf(const Expr& x) { return real_function(Op::Erf, x); }
+Expr log1p(const Expr& x) { return real_function(Op::Log1p, x); }
+Expr expm1(const Expr& x) { return real_function(Op::Expm1, x); }
+Expr tan(const Expr& x) { return real_function(Op::Tan, x); }
+Expr asin(const Expr& x) { return real_function(Op::Asin, x); }
+Expr acos(const Expr& x) { return real_function(Op::Acos, x); }
+Expr atan(const Expr& x) { return real_function(Op::Atan, x); }
+Expr sinh(const Expr& x) { return real_function(Op::Sinh, x); }
+Expr cosh(const Expr& x) { return real_function(Op::Cosh, x); }
+Expr cbrt(const Expr& x) { return real_function(Op::Cbrt, x); }
+Expr erfc(const Expr& x) { return real_function(Op::Erfc, x); }
+Expr trunc(const Expr& x) { return rounding(Op::Trunc, x); }
+Expr atan2(const Expr& y, const Expr& x) { return real_function(Op::Atan2, y, x); }
+Expr hypot(const Expr& x, const Expr& y) { return real_function(Op::Hypot, x, y); }
+Expr isnan(const Expr& x) { return is_float(x.dtype()) ? compare(Op::Ne, x, x) : false; }
+Expr isinf(const Expr& x) { return is_float(x.dtype()) ? abs(x) == INFINITY : false; }
+Expr popcount(const Expr& x) { return count_bits(Op::Popcount, x); }
+Expr clz(const Expr& x) { return count_bits(Op::Clz, x); }
+
+Expr sigmoid(const Expr& x) {
+  const Expr real = x * 1.0, small = exp(-abs(real));
+  return select(real < 0, small, 1.0) / (1.0 + small);
+}
+
+Expr copysign(const Expr& magnitude, const Expr& sign) {
+  const DType type = dsl::real_type((magnitude * 1.0 + sign).dtype());
+  return evaluate_in(type, {magnitude, sign}, [](const ir::Exprs& x) {
+    const DType bits = x[0]->dtype() == f64 ? i64 : i32;
+    return ir::bitcast(x[0]->dtype(), (ir::bitcast(bits, x[0]) && ir::constant(bits, ir::highest(bits))) ||
+                                          (ir::bitcast(bits, x[1]) && ir::constant(bits, ir::lowest(bits))));
+  });
+}
 
 Expr fma(const Expr& a, const Expr& b, const Expr& c) {
   Expr result = a * b + c;

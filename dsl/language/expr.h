@@ -44,6 +44,8 @@ class Expr {
   bool is_literal_ = false;
 };
 
+using Tuple = std::vector<Expr>;
+
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
 Expr operator*(const Expr& a, const Expr& b);
@@ -75,6 +77,8 @@ Expr operator<<(const Expr& a, const Expr& b);
 Expr operator>>(const Expr& a, const Expr& b);
 
 Expr cast(const Expr& x, DType dtype);
+/// The bits of `x`, as another type of the same size.
+Expr bitcast(const Expr& x, DType dtype);
 /// Only the taken side is read.
 Expr select(const Expr& condition, const Expr& a, const Expr& b);
 Expr clamp(const Expr& x, const Expr& low, const Expr& high);
@@ -97,6 +101,27 @@ Expr sin(const Expr& x);
 Expr cos(const Expr& x);
 Expr tanh(const Expr& x);
 Expr erf(const Expr& x);
+Expr log1p(const Expr& x);
+Expr expm1(const Expr& x);
+Expr tan(const Expr& x);
+Expr asin(const Expr& x);
+Expr acos(const Expr& x);
+Expr atan(const Expr& x);
+Expr sinh(const Expr& x);
+Expr cosh(const Expr& x);
+Expr cbrt(const Expr& x);
+Expr erfc(const Expr& x);
+Expr trunc(const Expr& x);
+/// 1 / (1 + exp(-x)), with no overflow on the way.
+Expr sigmoid(const Expr& x);
+Expr atan2(const Expr& y, const Expr& x);
+Expr hypot(const Expr& x, const Expr& y);
+Expr copysign(const Expr& magnitude, const Expr& sign);
+Expr isnan(const Expr& x);
+Expr isinf(const Expr& x);
+/// Of an integer, in its own type: how many of its bits are set, and how many zeros lead them.
+Expr popcount(const Expr& x);
+Expr clz(const Expr& x);
 Expr pow(const Expr& x, const Expr& y);
 Expr fma(const Expr& a, const Expr& b, const Expr& c);
 

@@ -42,7 +42,7 @@ Expr magnitude(const Expr& e, ir::Substitution& known) {
 
 void require_exact_indices(const std::string& name, ir::Definition& definition) {
   ir::Substitution known;
-  ir::for_each_node(definition.value, [&](const Expr& user) {
+  ir::for_each_node(ir::expressions_of(definition), [&](const Expr& user) {
     // A sum is checked where it is used, and the index of a read is proved in bounds.
     if (user->op == Op::Affine || user->op == Op::Mul || user->op == Op::Load) return;
     for (const Expr& index : user->args) {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ir/buffer.h"
+#include "ir/definition.h"
 
 namespace lanewise::dsl {
 

@@ -59,7 +59,8 @@ std::string advice_for(const Expr& index) {
 
 class ReadChecker {
  public:
-  ReadChecker(const std::string& name, ir::Definition& definition) : name_(name), definition_(definition) {}
+  ReadChecker(const std::string& name, ir::Definition& definition, ir::Buffer written = {})
+      : name_(name), definition_(definition), written_(std::move(written)) {}
 
   void check(const Expr& e, const Expr& facts) {
     if (!needs_proof(e) || !visited_[e].insert(facts).second) return;
@@ -80,11 +81,15 @@ class ReadChecker {
   }
 
  private:
+  [[nodiscard]] bool is_self(const ir::Buffer& tensor) const {
+    return std::ranges::count(definition_.selves, tensor) > 0;
+  }
+
   bool needs_proof(const Expr& e) {
     if (!e->reads_memory) return false;
     if (const auto found = needs_proof_.find(e); found != needs_proof_.end()) return found->second;
-    const bool is_doubtful = e->op == Op::Load && (e->buffer == definition_.self ||
-                                                   !ir::is_true(ir::in_bounds(e->buffer, e->indices())));
+    const bool is_doubtful =
+        e->op == Op::Load && (is_self(e->buffer) || !ir::is_true(ir::in_bounds(e->buffer, e->indices())));
     const bool result =
         is_doubtful || std::ranges::any_of(e->args, [this](const Expr& arg) { return needs_proof(arg); });
     return needs_proof_[e] = result;
@@ -106,7 +111,8 @@ class ReadChecker {
     for (size_t d = 0; d < tensor->shape.size(); ++d) {
       const Expr& index = read->indices()[d];
       const std::string where = tensor->shape.size() > 1 ? fmt::format(" in dimension {}", d) : "";
-      const std::string advice = advice_for(index);
+      const std::string advice =
+          tensor == written_ ? "bound the index with where=, or clamp() it" : advice_for(index);
       require(read, 0 - index, facts, fmt::format("where {} can be negative{}", ir::brief(index), where),
               advice);
       require(
@@ -114,7 +120,7 @@ class ReadChecker {
           fmt::format("where {} must stay below {}{}", ir::brief(index), ir::brief(tensor->shape[d]), where),
           advice);
     }
-    if (tensor != definition_.self) return;
+    if (!is_self(tensor)) return;
     const Expr &now = definition_.axes[definition_.ordered_axis],
                &then = read->indices()[definition_.ordered_axis];
     const Expr ahead = definition_.reversed ? now - then : then - now;
@@ -130,7 +136,8 @@ class ReadChecker {
     if (ir::is_true(ir::le(excess, 0))) return;
     const Expr fails = can_be_positive(excess, facts, axes_);
     if (ir::is_false(fails)) return;
-    const std::string message = fmt::format("{} reads {}, {}", name_, ir::brief(read), problem);
+    const std::string message = fmt::format(
+        "{} {} {}, {}", name_, read->buffer == written_ ? "writes" : "reads", ir::brief(read), problem);
     if (never_right || holds_at_any_size(fails))
       throw DefinitionError(fmt::format("{}; {}", message, advice));
     definition_.requirements.emplace_back(!fails, message);
@@ -138,6 +145,7 @@ class ReadChecker {
 
   const std::string& name_;
   ir::Definition& definition_;
+  ir::Buffer written_;
   ir::Exprs axes_ = definition_.axes;  // that enclose the node at hand
   std::unordered_map<Expr, bool> needs_proof_;
   std::unordered_map<Expr, ir::ExprSet> visited_;
@@ -147,7 +155,19 @@ class ReadChecker {
 }  // namespace
 
 void check_reads(const std::string& name, ir::Definition& definition) {
-  ReadChecker(name, definition).check(definition.value, ir::boolean(true));
+  ReadChecker checker(name, definition);
+  for (const Expr& value : definition.values) checker.check(value, ir::boolean(true));
+}
+
+void check_scatter(const std::string& name, ir::Definition& definition, const Expr& mask, const Expr& value,
+                   const Expr& place) {
+  ReadChecker checker(name, definition, place->buffer);
+  Expr facts = ir::boolean(true);
+  // What reads nothing may guard the rest of the mask.
+  for (const Expr& part : ir::conjuncts(mask)) facts = part->reads_memory ? facts : facts && part;
+  checker.check(mask, facts);
+  checker.check(value, mask);
+  checker.check(place, mask);
 }
 
 }  // namespace lanewise::dsl

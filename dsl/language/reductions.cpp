@@ -6,6 +6,7 @@
 #include <array>
 
 #include "dsl/language/promotion.h"
+#include "dsl/language/reducer.h"
 #include "dsl/language/size_checks.h"
 #include "dsl/language/value_ranges.h"
 #include "ir/bounds.h"
@@ -196,6 +197,15 @@ Expr reduce_fmax(const Expr& x, const ReduceAxes& axes) {
 }
 Expr reduce_fmin(const Expr& x, const ReduceAxes& axes) {
   return reduce_by(is_float(x.dtype()) ? Op::FMin : Op::Min, x, axes);
+}
+Tuple reduce(const Reducer& reducer, const Tuple& terms, const ReduceAxes& axes) {
+  const ir::ReducerRef typed = reducer.for_terms(terms, true);
+  ir::Exprs values;
+  for (const Expr& term : terms) values.push_back(dsl::coerce(term, typed->left[values.size()]->dtype()));
+  const ir::Reduction reduction = ir::reduction_of(reduce(typed, values, axes, 0));
+  Tuple totals;
+  for (int n = 0; n < std::ssize(terms); ++n) totals.push_back(dsl::checked(ir::reduce(reduction, n)));
+  return totals;
 }
 Expr argmax(const Expr& x, const ReduceAxes& axes) { return position_of(Op::Max, x, axes); }
 Expr argmin(const Expr& x, const ReduceAxes& axes) { return position_of(Op::Min, x, axes); }

@@ -26,15 +26,18 @@ int64_t count_operations(const ir::Expr& e) {
 }
 
 void check_size(const std::string& name, ir::Definition& definition) {
-  if (const int64_t count = count_operations(definition.value); count > ir::limits::expression_nodes) {
+  const ir::Exprs expressions = ir::expressions_of(definition);
+  int64_t count = 0;
+  ir::for_each_node(expressions, [&](const ir::Expr&) { ++count; });
+  if (count > ir::limits::expression_nodes) {
     throw DefinitionError(
         fmt::format("{} has {} operations, past the limit of {}", name, count, ir::limits::expression_nodes));
   }
-  for (const ir::Expr& read : ir::loads_in(definition.value)) {
-    if (read->buffer->definition)
-      definition.depth = std::max(definition.depth, read->buffer->definition->depth);
+  for (const ir::Buffer& source : ir::sources_of(definition)) {
+    if (source->definition) definition.depth = std::max(definition.depth, source->definition->depth);
   }
-  definition.depth += definition.value->depth + 1;
+  definition.depth +=
+      std::ranges::max(expressions, {}, [](const ir::Expr& e) { return e->depth; })->depth + 1;
   if (definition.depth > ir::limits::graph_depth) {
     throw DefinitionError(
         fmt::format("the computes that lead to {} are nested more than {} operations deep; use a "

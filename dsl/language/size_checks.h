@@ -3,7 +3,7 @@
 #include <string>
 
 #include "dsl/language/expr.h"
-#include "ir/buffer.h"
+#include "ir/definition.h"
 
 // The limits on the size of expressions. Each check throws DefinitionError.
 namespace lanewise::dsl {

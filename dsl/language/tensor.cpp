@@ -2,82 +2,18 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
-#include "dsl/language/overflow_checks.h"
+#include "dsl/language/definitions.h"
 #include "dsl/language/promotion.h"
-#include "dsl/language/read_checks.h"
 #include "dsl/language/size_checks.h"
-#include "ir/bounds.h"
-#include "ir/printer.h"
 #include "ir/support/error.h"
-#include "ir/support/large_stack.h"
-#include "ir/visit.h"
 
 namespace lanewise {
-namespace {
 
-ir::Exprs checked_shape(const Shape& shape, const std::string& name) {
-  if (shape.size() > ir::limits::rank) {
-    throw DefinitionError(
-        fmt::format("{} has {} dimensions, past the limit of {}", name, shape.size(), ir::limits::rank));
-  }
-  ir::Exprs extents;
-  for (const Expr& dimension : shape) {
-    const ir::Expr extent = dsl::as_index(dimension, "a dimension of " + name);
-    if (!ir::only_of_sizes(extent) || extent->range.high < 0) {
-      throw DefinitionError(
-          fmt::format("a dimension of {} is {}; it must be a number from 0 up, or made of size_vars by "
-                      "integer arithmetic without casts",
-                      name, ir::brief(extent)));
-    }
-    extents.push_back(extent);
-  }
-  if (ir::has_too_many_elements(extents)) {
-    throw DefinitionError(fmt::format("{} has shape {}, past the limit of {} elements", name,
-                                      ir::to_string(extents), ir::limits::extent));
-  }
-  return extents;
+Names::Names(std::vector<std::string> names) : vector(std::move(names)) {
+  if (!empty() && size() <= ir::limits::tuple_elements) return;
+  throw DefinitionError(
+      fmt::format("a tuple has 1 to {} tensors, not {}", ir::limits::tuple_elements, size()));
 }
-
-ir::Definition start_definition(const ir::Exprs& shape, const std::vector<std::string>& names,
-                                const std::string& tensor) {
-  ir::Definition definition;
-  for (size_t d = 0; d < shape.size(); ++d) {
-    definition.axes.push_back(
-        ir::loop_variable(d < names.size() ? names[d] : std::string(1, "ijklmnpq"[d]), shape[d]));
-    if (shape[d]->range.low >= 0) continue;
-    definition.requirements.emplace_back(
-        ir::le(0, shape[d]),
-        fmt::format("dimension {} of {}, {}, must not be negative", d, tensor, ir::brief(shape[d])));
-  }
-  return definition;
-}
-
-Indices indices_of(const ir::Definition& definition) {
-  return Indices(definition.axes.begin(), definition.axes.end());
-}
-
-Tensor finish_definition(const ir::Exprs& shape, const std::string& name, ir::Definition definition) {
-  dsl::check_size(name, definition);
-  for (const ir::Expr& var : ir::free_variables(definition.value)) {
-    if (!ir::is_index(var) || ir::is_size(var) || std::ranges::count(definition.axes, var) > 0) continue;
-    throw DefinitionError(
-        fmt::format("{} uses {}, which is neither one of its indices nor inside a reduction over it", name,
-                    var->var->name));
-  }
-  ir::with_large_stack([&] {
-    dsl::check_reads(name, definition);
-    dsl::require_exact_indices(name, definition);
-  });
-  const DType dtype = definition.value->dtype();
-  return Tensor(ir::make_buffer({.name = name,
-                                 .dtype = dtype,
-                                 .shape = shape,
-                                 .definition = std::make_shared<ir::Definition>(std::move(definition))}));
-}
-
-}  // namespace
 
 Shape Tensor::shape() const {
   Shape result;
@@ -104,40 +40,54 @@ Expr Tensor::at(const Indices& indices) const {
 }
 
 Tensor placeholder(const Shape& shape, DType dtype, const std::string& name) {
-  return Tensor(ir::make_buffer(
-      {.name = name, .dtype = dtype == DType::index ? i64 : dtype, .shape = checked_shape(shape, name)}));
+  return Tensor(ir::make_buffer({.name = name,
+                                 .dtype = dtype == DType::index ? i64 : dtype,
+                                 .shape = dsl::checked_shape(shape, name)}));
+}
+
+Tensors compute_indexed(const Shape& shape, const std::function<Tuple(const Indices&)>& elements,
+                        const Names& names, const std::vector<std::string>& index_names) {
+  const ir::Exprs extents = dsl::checked_shape(shape, names[0]);
+  ir::Definition definition = dsl::start_definition(extents, names, index_names);
+  for (const Expr& value : elements(dsl::indices_of(definition.axes)))
+    definition.values.push_back(dsl::as_data(value));
+  dsl::check_count(names, definition.values.size(), "values from its function");
+  return dsl::define(extents, std::move(definition));
 }
 
 Tensor compute_indexed(const Shape& shape, const std::function<Expr(const Indices&)>& element,
                        const std::string& name, const std::vector<std::string>& index_names) {
-  const ir::Exprs extents = checked_shape(shape, name);
-  ir::Definition definition = start_definition(extents, index_names, name);
-  definition.value = dsl::as_data(element(indices_of(definition)));
-  return finish_definition(extents, name, std::move(definition));
+  return compute_indexed(
+      shape, [&](const Indices& at) { return Tuple{element(at)}; }, Names(name), index_names)[0];
+}
+
+Tensors recurrence_indexed(const Shape& shape, const std::vector<DType>& dtypes,
+                           const std::function<Tuple(const Tensors&, const Indices&)>& elements,
+                           const Names& names, RecurrenceOptions options,
+                           const std::vector<std::string>& index_names) {
+  dsl::check_count(names, dtypes.size(), "types");
+  const ir::Exprs extents = dsl::checked_shape(shape, names[0]);
+  ir::Definition definition = dsl::start_definition(extents, names, index_names);
+  definition.ordered_axis = dsl::checked_axis(options.axis, shape.size(), names[0], "recur along");
+  definition.reversed = options.reverse;
+  Tensors selves;
+  for (size_t n = 0; n < names.size(); ++n)
+    definition.selves.push_back(selves.emplace_back(placeholder(shape, dtypes[n], names[n])).buffer());
+  const Tuple values = elements(selves, dsl::indices_of(definition.axes));
+  dsl::check_count(names, values.size(), "values from its function");
+  for (size_t n = 0; n < names.size(); ++n)
+    definition.values.push_back(dsl::element_for(names[n], selves[n].dtype(), values[n]));
+  return dsl::define(extents, std::move(definition));
 }
 
 Tensor recurrence_indexed(const Shape& shape, DType dtype,
                           const std::function<Expr(const Tensor&, const Indices&)>& element,
                           const std::string& name, RecurrenceOptions options,
                           const std::vector<std::string>& index_names) {
-  const Tensor self = placeholder(shape, dtype, name);
-  const int rank = static_cast<int>(shape.size());
-  if (options.axis < -rank || options.axis >= rank) {
-    throw DefinitionError(
-        fmt::format("{} has {} dimensions, so it has no axis {} to recur along", name, rank, options.axis));
-  }
-  ir::Definition definition = start_definition(self.buffer()->shape, index_names, name);
-  definition.self = self.buffer();
-  definition.ordered_axis = (options.axis + rank) % rank;
-  definition.reversed = options.reverse;
-  const Expr value = element(self, indices_of(definition));
-  if (!value.is_literal() &&
-      dsl::common_type(value, Expr(ir::zero({self.dtype()})), "recurrence") != self.dtype()) {
-    throw DefinitionError(fmt::format("{} is declared {}, but its elements are {}; only cast() narrows", name,
-                                      name_of(dtype), name_of(value.dtype())));
-  }
-  definition.value = dsl::coerce(value, self.dtype());
-  return finish_definition(self.buffer()->shape, name, std::move(definition));
+  const auto elements = [&](const Tensors& selves, const Indices& at) {
+    return Tuple{element(selves[0], at)};
+  };
+  return recurrence_indexed(shape, std::vector{dtype}, elements, Names(name), options, index_names)[0];
 }
 
 void detail::check_arity(const std::string& name, size_t taken, size_t rank) {

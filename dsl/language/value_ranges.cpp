@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/bounds.h"
+#include "ir/definition.h"
 #include "ir/reducer_structure.h"
 #include "ir/support/large_stack.h"
 
@@ -41,9 +42,7 @@ bool is_position(const Expr& e) {
 }
 
 /// The formula of the compute that `e` reads, or undefined.
-Expr formula_behind(const Expr& e) {
-  return e->op == Op::Load && e->buffer->definition ? e->buffer->definition->value : Expr();
-}
+Expr formula_behind(const Expr& e) { return e->op == Op::Load ? ir::formula_of(e->buffer) : Expr(); }
 
 /// `e`, without the casts and the reads of computes that only pass a value on.
 Expr origin_of(Expr e) {
@@ -109,6 +108,9 @@ Interval ValueRanges::before_wrapping(const Expr& e) {
       return operand(1).bounded() ? as_for_indices(Op::Mod, operand(0), operand(1)) : Interval{};
     case Op::Abs:
       return {0, std::max(-operand(0).low, operand(0).high)};
+    case Op::Popcount:
+    case Op::Clz:
+      return {0, 8 * size_of(e->dtype())};
     case Op::Shl:
       if (!operand(1).within(0, 62)) return {};
       return operand(0) * Interval{int64_t{1} << operand(1).low, int64_t{1} << operand(1).high};
@@ -140,7 +142,8 @@ Interval ValueRanges::of_reduction(const Expr& e) {
   const Interval terms = (*this)(reduction.values[e->value.integer]);
   if (ir::is_sum(*e->reducer)) return range_of_sum(terms, reduction.axes);
   const Op combines = e->reducer->combined[0]->op;
-  const bool picks_a_term = is_position(e) || combines == Op::Min || combines == Op::Max;
+  const bool picks_a_term = is_position(e) || ((combines == Op::Min || combines == Op::Max) &&
+                                               ir::standard_equivalent(*e->reducer));
   return picks_a_term && always_has_terms(reduction) ? terms : Interval{};
 }
 
@@ -152,6 +155,14 @@ Expr largest_position(const Expr& e) {
     const Expr found = origin_of(value->args[2]);
     if (is_position(found) && value->args[0] == ir::eq(found, found->reducer->identity[1]))
       return last_position_of(found);
+  }
+  if (const auto& scan = value->op == Op::Load ? value->buffer->definition : nullptr; scan && scan->scan) {
+    const size_t member = value->buffer->member;
+    const Expr& terms = value->buffer->shape[scan->ordered_axis];
+    const bool counts = is_integer(value->dtype()) && ir::sums_element(*scan->scan, member) &&
+                        ValueRanges()(scan->values[member]).within(0, 1) &&
+                        terms->range.high <= values_of(value->dtype()).high;
+    return counts ? terms : Expr();
   }
   if (value->op != Op::Reduce || !ir::is_sum(*value->reducer)) return {};
   const ir::Reduction count = ir::reduction_of(value);

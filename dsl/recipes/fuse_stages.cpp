@@ -45,6 +45,11 @@ bool should_inline(const Schedule& schedule, const ir::Stage& stage,
 }
 
 bool should_join_producer(const Schedule& schedule, const ir::Stage& stage) {
+  if (is_free(stage) && ir::scatters(stage)) {
+    return std::ranges::any_of(schedule.plan().stages, [&](const ir::Stage& other) {
+      return other.scan && is_free(other) && ir::reads(stage, other);
+    });
+  }
   if (!is_free(stage) || !ir::is_elementwise(stage)) return false;
   const ir::Stage* latest = nullptr;
   for (const ir::Expr& read : ir::loads_in(stage)) {

@@ -60,8 +60,7 @@ class Finder {
     }
     if (!add_values()) return std::nullopt;
     find_rows();
-    found_.has_running_maximum = std::ranges::any_of(
-        root_.stage.companions, [](const ir::Companion& companion) { return !companion.rescalings.empty(); });
+    found_.has_running_maximum = std::ranges::any_of(root_.stage.companions, &ir::Companion::is_running);
     return found_;
   }
 

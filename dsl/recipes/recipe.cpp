@@ -40,6 +40,8 @@ bool try_steps(Schedule& schedule, const std::string& stage, const RecipeOptions
 /// The most specific first.
 std::vector<bool (*)(const Recipe&)> recipes_for(const ir::Stage& stage) {
   if (std::ranges::count(stage.axes, ir::Expr(0), &ir::Axis::extent) > 0) return {schedule_plainly};
+  if (stage.scan) return {schedule_scan, schedule_plainly};
+  if (ir::scatters(stage)) return {schedule_scatter, schedule_plainly};
   if (ir::ordered_axis(stage)) return {schedule_recurrence, schedule_plainly};
   return {schedule_matrix_product, schedule_contraction, schedule_reduction, schedule_transpose,
           schedule_stencil,        schedule_elementwise, schedule_plainly};

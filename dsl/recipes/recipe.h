@@ -58,6 +58,8 @@ void fuse_stages(Schedule& schedule);
 bool schedule_matrix_product(const Recipe& recipe);
 bool schedule_contraction(const Recipe& recipe);
 bool schedule_recurrence(const Recipe& recipe);
+bool schedule_scan(const Recipe& recipe);
+bool schedule_scatter(const Recipe& recipe);
 bool schedule_reduction(const Recipe& recipe);
 bool schedule_transpose(const Recipe& recipe);
 bool schedule_stencil(const Recipe& recipe);

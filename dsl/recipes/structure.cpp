@@ -167,12 +167,12 @@ int64_t Structure::cost() const {
   int64_t total = 0;
   const auto count = [&](const ir::Expr& e) {
     if (!ir::is_lanewise(e->op) || ir::is_index(e->args.back()) || e->dtype() == bool_) return;
-    const bool is_slow =
-        (e->op >= ir::Op::Sqrt && e->op <= ir::Op::Erf) || e->op == ir::Op::Pow || e->op == ir::Op::Div;
-    const bool is_free =
-        e->op == ir::Op::Abs || e->op == ir::Op::Neg || e->op == ir::Op::Cast || e->op == ir::Op::Select;
+    const bool is_slow = ir::is_library_function(e->op) || e->op == ir::Op::Sqrt || e->op == ir::Op::Div;
+    const bool is_free = e->op == ir::Op::Abs || e->op == ir::Op::Neg || e->op == ir::Op::Cast ||
+                         e->op == ir::Op::Bitcast || e->op == ir::Op::Select;
     total += ir::is_approximate(e) ? 4 : is_slow ? 10 : is_free ? 0 : 1;
   };
+  if (stage.scan) ir::for_each_node(stage.scan->terms, count);
   for (const ir::Expr& term : stage.terms) {
     ir::for_each_node(term, count);
     total += term->op == ir::Op::Mul && ir::is_sum(*stage.reducer) ? 0 : 1;
@@ -228,9 +228,9 @@ bool is_free(const ir::Stage& stage) { return !stage.touched && !stage.attachmen
 
 bool is_movable(const Schedule& schedule, const ir::Stage& stage) {
   const ir::Plan& plan = schedule.plan();
-  return is_free(stage) && !ir::ordered_axis(stage) &&
+  return is_free(stage) && !ir::ordered_axis(stage) && !ir::scatters(stage) &&
          std::ranges::none_of(stage.results, [&](const ir::Result& result) {
-           return ir::is_argument(plan, result.buffer) ||
+           return ir::must_be_stored(plan, result.buffer) ||
                   std::ranges::count(plan.caches, result.buffer, &ir::Cache::source) > 0;
          });
 }

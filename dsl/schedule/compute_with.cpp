@@ -85,8 +85,8 @@ class Merger {
  private:
   void check() const {
     for (const Stage* stage : {&guest_, &host_}) {
-      if (ir::ordered_axis(*stage))
-        throw Refusal(fmt::format("{} is a recurrence, which shares no loops", stage->name));
+      if (ir::ordered_axis(*stage) || ir::scatters(*stage))
+        throw Refusal(fmt::format("{} is a {}, which shares no loops", stage->name, ir::kind_of(*stage)));
       if (stage->attachment)
         throw Refusal(fmt::format("{} is attached; use compute_with before compute_at", stage->name));
     }
@@ -136,7 +136,7 @@ class Merger {
 
   /// Outside the host.
   [[nodiscard]] bool is_needed(const ir::Buffer& buffer) const {
-    return ir::is_argument(edit_.plan(), buffer) || std::ranges::any_of(stages_, [&](const Stage& other) {
+    return ir::must_be_stored(edit_.plan(), buffer) || std::ranges::any_of(stages_, [&](const Stage& other) {
              return other.results[0].buffer != host_.results[0].buffer && ir::reads(other, buffer);
            });
   }
@@ -275,6 +275,7 @@ void Schedule::compute_with(const Tensor& tensor, const Loop& at) {
   Edit::apply(state_, "compute_with", {tensor}, {at}, [&](Edit& edit) {
     const size_t guest = dsl::find_stage(edit.state(), tensor), host = dsl::find_loop(edit.state(), at).stage;
     if (guest == host) throw Refusal(fmt::format("{} is already a loop of {}", at.name, tensor.name()));
+    ir::check_run_together(edit.plan(), guest, host);
     Merger(edit, guest, host, at.id).run();
   });
 }

@@ -123,7 +123,12 @@ Tensor Schedule::extract_reduction(const Tensor& tensor, int number) {
     const ir::Exprs place = place_of(reader, reduction);
     const Stage fresh = stage_for(reduction, place, reader.name + "_" + reduction->reducer->name);
 
-    const auto earlier = std::span(edit.plan().stages).first(index);
+    size_t first = 0;  // what the steps of an iterate have left is out of date after them
+    for (const ir::Repetition& repetition : edit.plan().repetitions) {
+      if (const size_t end = ir::stages_of(edit.plan(), repetition).second; end <= index)
+        first = std::max(first, end);
+    }
+    const auto earlier = std::span(edit.plan().stages).subspan(first, index - first);
     const auto same =
         std::ranges::find_if(earlier, [&](const Stage& other) { return gives_same_tensor(other, fresh); });
     const bool is_new = same == earlier.end();

@@ -46,7 +46,7 @@ void require_on_device(const ir::Stage& stage, const PlannedLoop& loop) {
 void require_concurrent(const ir::Stage& stage, const PlannedLoop& loop) {
   require_serial(loop);
   require_forward(loop);
-  if (loop.axis_kind == AxisKind::ordered) {
+  if (loop.axis_kind == AxisKind::ordered && !stage.scan) {
     throw Refusal(
         fmt::format("each iteration of {} needs the ones before it in the recurrence {}; it can be split or "
                     "unrolled",
@@ -112,9 +112,9 @@ void check_recurrence_order(const ir::Stage& stage, const std::vector<PlannedLoo
     expected = std::ranges::find(expected, before.end(), AxisKind::ordered, &PlannedLoop::axis_kind);
     if (expected->id != loop.id || reduction != nullptr) {
       throw Refusal(
-          fmt::format("{} must stay outside {}, or the recurrence {} would read elements before they are "
-                      "computed",
-                      expected->name, reduction != nullptr ? reduction->name : loop.name, stage.name),
+          fmt::format("{} must stay outside {}, or the {} {} would read elements before they are computed",
+                      expected->name, reduction != nullptr ? reduction->name : loop.name, ir::kind_of(stage),
+                      stage.name),
           expected->id);
     }
     ++expected;
@@ -180,7 +180,7 @@ Loop Schedule::fuse(const std::vector<Loop>& loops) {
             part.id);
       }
       if (part.axis_kind != first.axis_kind) {
-        constexpr std::array kinds = {"parallel", "a reduction", "a recurrence"};
+        const std::array kinds = {"parallel", "a reduction", stage.scan ? "a scan" : "a recurrence"};
         throw Refusal(
             fmt::format("{} is {}, and {} is {}", first.name, kinds[static_cast<size_t>(first.axis_kind)],
                         part.name, kinds[static_cast<size_t>(part.axis_kind)]),
@@ -226,10 +226,9 @@ void Schedule::reverse(const Loop& loop) {
   Edit::apply(state_, "reverse", {}, {loop}, [&](Edit& edit) {
     PlannedLoop& planned = edit.loop(loop);
     if (planned.axis_kind == AxisKind::ordered) {
-      throw Refusal(
-          fmt::format("each iteration of {} needs the ones before it; a recurrence takes reverse=True where "
-                      "it is defined",
-                      loop.name));
+      throw Refusal(fmt::format(
+          "each iteration of {} needs the ones before it; a {} takes reverse=True where it is defined",
+          loop.name, ir::kind_of(edit.stage_of(loop))));
     }
     if (planned.kind != LoopKind::unrolled) require_serial(planned);
     planned.reversed = !planned.reversed;

@@ -118,6 +118,16 @@ void Schedule::cache_write(const Tensor& tensor, const Loop& at, const CacheWrit
     if (stage.attachment)
       throw Refusal(fmt::format("{} is attached, so it is already computed into a tile", tensor.name()));
     if (stage.write_cache) throw Refusal(fmt::format("{} already has a write cache", tensor.name()));
+    if (stage.scan)
+      throw Refusal(fmt::format("{} is a scan, whose tiles are in registers already", tensor.name()));
+    if (const auto& scatter = stage.results[0].scatter;
+        scatter && (!scatter->atomic || options.scope != shared)) {
+      throw Refusal(
+          fmt::format("{} is a scatter, which only atomics can gather in a tile, with scope=shared. "
+                      "Those combine 32 or 64 bits at places that may repeat, by \"max\", by \"min\", or by "
+                      "\"sum\" of integers",
+                      tensor.name()));
+    }
     stage.write_cache = {at.id, options.scope};
     edit.step().word = name_of(options.scope);
   });

@@ -18,7 +18,11 @@ using ir::Stage;
 
 void require_internal(const Edit& edit, const Stage& stage) {
   for (const ir::Result& result : stage.results) {
-    if (!ir::is_argument(edit.plan(), result.buffer)) continue;
+    if (!ir::must_be_stored(edit.plan(), result.buffer)) continue;
+    if (!ir::is_argument(edit.plan(), result.buffer))
+      throw Refusal(
+          fmt::format("{} carries the state of an iterate from step to step, so all of it must be stored",
+                      result.buffer->name));
     throw Refusal(
         fmt::format("{} is an output, so all of it must be stored; to fuse it with its producer, use "
                     "reverse_compute_inline",
@@ -29,10 +33,11 @@ void require_internal(const Edit& edit, const Stage& stage) {
 /// Checks that a stage is a plain formula that nothing hangs on, and retires its loops.
 void dissolve(Edit& edit, const Stage& stage, const std::string& fate) {
   if (!ir::is_elementwise(stage)) {
+    const bool has_several = stage.results.size() > 1 && !ir::ordered_axis(stage);
     throw Refusal(fmt::format("{} is {}, not a formula for each element; use compute_at", stage.name,
-                              ir::ordered_axis(stage)    ? "a recurrence"
-                              : stage.results.size() > 1 ? "computed with other tensors"
-                                                         : "a reduction"));
+                              has_several                       ? "computed with other tensors"
+                              : ir::kind_of(stage) == "compute" ? "a reduction"
+                                                                : fmt::format("a {}", ir::kind_of(stage))));
   }
   edit.dissolve(stage, fate);
 }
@@ -44,6 +49,7 @@ std::optional<ir::Substitution> match_axes(const Stage& consumer, const Stage& p
   for (const ir::Expr& read : ir::loads_in(consumer)) {
     const auto result = std::ranges::find(producer.results, read->buffer, &ir::Result::buffer);
     if (result == producer.results.end()) continue;
+    if (result->scatter) return std::nullopt;
     const ir::Substitution pairs = ir::zip(read->indices(), result->indices);
     const auto is_paired = [&](const ir::Axis& axis) {
       return pairs.contains(axis.var) && pairs.at(axis.var)->op == ir::Op::Var &&
@@ -58,7 +64,7 @@ std::optional<ir::Substitution> match_axes(const Stage& consumer, const Stage& p
   return match;
 }
 
-/// Makes an elementwise consumer a further result of its producer.
+/// Makes an elementwise consumer a further result of its producer. A scan takes a scatter too.
 void merge_into_producer(Edit& edit, size_t consumer_index, size_t producer_index) {
   std::vector<Stage>& stages = edit.stages();
   const Stage consumer = stages[consumer_index];
@@ -70,11 +76,14 @@ void merge_into_producer(Edit& edit, size_t consumer_index, size_t producer_inde
                     "compute_at on {}",
                     consumer.name, producer.name, producer.name));
   }
-  if (producer.attachment || consumer.attachment || ir::ordered_axis(producer)) {
+  if (producer.attachment || consumer.attachment || (ir::ordered_axis(producer) && !producer.scan)) {
     throw Refusal(fmt::format("{} and {} must each be a launch of its own, and no recurrence", producer.name,
                               consumer.name));
   }
-  dissolve(edit, consumer, "now shares the loops of " + producer.name);
+  ir::check_run_together(edit.plan(), producer_index, consumer_index);
+  const std::string fate = "now shares the loops of " + producer.name;
+  const bool joins_scan = producer.scan && ir::scatters(consumer) && !consumer.scan && !consumer.write_cache;
+  joins_scan ? edit.dissolve(consumer, fate) : dissolve(edit, consumer, fate);
   const auto between = std::span(stages).subspan(producer_index + 1, consumer_index - producer_index - 1);
   const auto needed =
       std::ranges::find_if(between, [&](const Stage& other) { return ir::reads(consumer, other); });
@@ -87,17 +96,19 @@ void merge_into_producer(Edit& edit, size_t consumer_index, size_t producer_inde
   ir::Substitution values;
   for (const ir::Result& result : producer.results)
     values[ir::load(result.buffer, result.indices)] = result.value;
-  const ir::Result& own = consumer.results[0];
-  const ir::Expr value = ir::substitute(ir::substitute(own.value, *axes), values);
-  producer.results.push_back({own.buffer, ir::substitute(own.indices, *axes), dsl::checked(value).node()});
-  const bool has_every_axis = own.indices.size() >= ir::rank_of(producer);
+  ir::Result own = ir::map_expressions(consumer, [&](const ir::Expr& e) {
+                     return dsl::checked(ir::substitute(ir::substitute(e, *axes), values)).node();
+                   }).results[0];
+  if (!own.scatter) own.indices = ir::substitute(own.indices, *axes);
+  producer.results.push_back(own);
+  const bool has_every_axis = consumer.axes.size() >= ir::rank_of(producer);
   std::vector<ir::Result> kept = producer.results;  // a copy, since `reads_it` looks at the producer too
   std::erase_if(kept, [&](const ir::Result& result) {
     const auto reads_it = [&](const Stage& other) {
       return &other != &stages[consumer_index] && ir::reads(other, result.buffer);
     };
     if (result.buffer == own.buffer || (!has_every_axis && result.buffer == producer.results[0].buffer) ||
-        std::ranges::any_of(stages, reads_it) || ir::is_argument(edit.plan(), result.buffer)) {
+        std::ranges::any_of(stages, reads_it) || ir::must_be_stored(edit.plan(), result.buffer)) {
       return false;
     }
     const Tensor gone(result.buffer);
@@ -134,6 +145,9 @@ void Schedule::compute_at(const Tensor& tensor, const Loop& at, const ComputeAtO
       throw Refusal(fmt::format("each step of {} is a launch of its own",
                                 stage.launch_per_step ? stage.name : host.name));
     }
+    if (ir::scatters(stage))
+      throw Refusal(
+          fmt::format("{} is a scatter, so any of its points may write what is read there", stage.name));
     for (const ir::Result& result : stage.results) {
       if (result.indices != ir::spatial_variables(stage)) {
         throw Refusal(fmt::format("{} was fused with {} in another order of dimensions", result.buffer->name,
@@ -169,9 +183,10 @@ Tensor Schedule::clone_in(const Tensor& tensor, const Tensor& reader) {
     Stage stage = edit.plan().stages[index];
     const ir::Buffer original = stage.results[0].buffer;
     if (stage.touched || stage.attachment || stage.results.size() > 1 || !stage.companions.empty() ||
-        ir::ordered_axis(stage))
-      throw Refusal(fmt::format("{} must be a stage of its own that no step has changed, and no recurrence",
-                                tensor.name()));
+        ir::ordered_axis(stage) || ir::scatters(stage) || ir::is_state(edit.plan(), original))
+      throw Refusal(fmt::format(
+          "{} must be a stage of its own that no step has changed, and no recurrence, scan, scatter or state",
+          tensor.name()));
     if (!ir::reads(edit.plan().stages[reader_index], original))
       throw Refusal(fmt::format("{} does not read {}", reader.name(), tensor.name()));
     dsl::check_is_silent(stage);
@@ -227,7 +242,8 @@ void Schedule::reverse_compute_inline(const Tensor& tensor) {
     const std::vector<Stage>& stages = edit.plan().stages;
     std::optional<size_t> chosen;
     for (size_t producer = consumer; producer-- > 0;) {
-      if (match_axes(stages[consumer], stages[producer]))
+      if ((stages[producer].scan || !ir::scatters(stages[consumer])) &&
+          match_axes(stages[consumer], stages[producer]))
         return merge_into_producer(edit, consumer, producer);
       if (!chosen && ir::reads(stages[consumer], stages[producer])) chosen = producer;
     }

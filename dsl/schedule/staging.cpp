@@ -32,12 +32,9 @@ void collect_outermost_reductions(const Expr& e, ExprSet& seen, Exprs& found) {
   for (const Expr& arg : e->args) collect_outermost_reductions(arg, seen, found);
 }
 
-/// Makes the first reduction of the stage's value its own, with every other one that has the same extents.
+/// Makes the first reduction of the stage's values its own, with every other one that has the same extents.
 void adopt_reductions(Stage& stage) {
-  Expr& value = stage.results[0].value;
-  Exprs reductions;
-  ExprSet seen;
-  collect_outermost_reductions(value, seen, reductions);
+  Exprs reductions = serial_reductions(stage);
   std::erase_if(reductions, must_run_serially);
   if (reductions.empty()) return;
 
@@ -70,7 +67,7 @@ void adopt_reductions(Stage& stage) {
     totals[node] = stage.totals[entry->second + node->value.integer];
   }
   stage.reducer = joint_reducer(reducers);
-  value = substitute(value, totals);
+  for (Result& result : stage.results) result.value = substitute(result.value, totals);
 }
 
 /// Maps to itself each node that `e` evaluates whatever its selects choose.
@@ -121,10 +118,10 @@ Expr empty_untaken_reductions(const Expr& value, const std::function<bool(const 
 /// Gives a stage of its own to each reduction that several elements, or several terms, share.
 class Hoister {
  public:
-  Hoister(const Buffer& compute, std::vector<Stage>& stages)
-      : compute_(compute),
-        stages_(stages),
-        has_unbounded_(has_node(compute->definition->value, is_unbounded_reduction)) {}
+  Hoister(const Definition& definition, std::vector<Stage>& stages)
+      : definition_(definition), stages_(stages) {
+    for (const Expr& e : expressions_of(definition)) has_unbounded_ |= has_node(e, is_unbounded_reduction);
+  }
 
   Expr operator()(const Expr& e, bool inside_reduction) {
     Substitution& done = done_[inside_reduction ? 1 : 0];
@@ -155,7 +152,7 @@ class Hoister {
 
   /// The compute's axes that `reduction` depends on.
   [[nodiscard]] Exprs axes_of(const Expr& reduction) const {
-    Exprs axes = compute_->definition->axes;
+    Exprs axes = definition_.axes;
     std::erase_if(axes, [&](const Expr& axis) { return !uses(reduction, axis); });
     return axes;
   }
@@ -166,10 +163,11 @@ class Hoister {
       return axis->range.high > 0 && std::ranges::count(axes, axis) == 0;
     };
     const auto is_outer_axis = [&](const Expr& var) {
-      return is_index(var) && !is_size(var) && std::ranges::count(axes, var) == 0;
+      return is_index(var) && !is_size(var) && !is_step(var) && std::ranges::count(axes, var) == 0;
     };
-    const auto reads_self = [&](const Expr& read) { return read->buffer == compute_; };
-    return (inside_reduction || std::ranges::any_of(compute_->definition->axes, repeats_it)) &&
+    const auto reads_self = [&](const Expr& read) { return read->buffer->definition.get() == &definition_; };
+    return (inside_reduction || definition_.scan || definition_.scatter ||
+            std::ranges::any_of(definition_.axes, repeats_it)) &&
            std::ranges::none_of(free_variables(reduction), is_outer_axis) &&
            std::ranges::none_of(loads_in(reduction), reads_self);
   }
@@ -180,7 +178,7 @@ class Hoister {
       const Exprs axes = axes_of(reduction);
       Exprs shape;
       for (const Expr& axis : axes) shape.push_back(axis->var->extent);
-      const Buffer buffer = make_buffer({.name = compute_->name + "_" + reduction->reducer->name,
+      const Buffer buffer = make_buffer({.name = definition_.names[0] + "_" + reduction->reducer->name,
                                          .dtype = reduction->dtype(),
                                          .shape = shape});
       stages_.push_back(make_stage(buffer, axes, reduction));
@@ -189,12 +187,42 @@ class Hoister {
     return read;
   }
 
-  const Buffer& compute_;
+  const Definition& definition_;
   std::vector<Stage>& stages_;
-  bool has_unbounded_;
+  bool has_unbounded_ = false;
   std::array<Substitution, 2> done_;
   Substitution hoisted_;
 };
+
+Stage plain_stage(std::vector<Result> results, const Exprs& axes) {
+  Stage stage = {.name = results[0].buffer->name, .results = std::move(results)};
+  for (const Expr& axis : axes) stage.axes.push_back({axis, axis->var->extent});
+  return stage;
+}
+
+Stage with_own_reduction(Stage stage) {
+  adopt_reductions(stage);
+  const auto is_reduced_here = [&](const Expr& condition) {
+    return has_reduction(condition) || uses_any(condition, stage.totals);
+  };
+  for (Expr& term : stage.terms) term = empty_untaken_reductions(term, is_reduced_here);
+  for (Result& result : stage.results) result.value = empty_untaken_reductions(result.value, is_reduced_here);
+  return stage;
+}
+
+/// A recurrence keeps all its tensors, since they read each other.
+std::vector<Buffer> with_unread_members(const std::vector<Buffer>& tensors) {
+  const Definition& definition = *tensors[0]->definition;
+  std::vector<Buffer> all = definition.selves.empty() ? tensors : std::vector<Buffer>{};
+  for (size_t n = 0; n < definition.selves.size(); ++n) {
+    BufferNode unread = *definition.selves[n];
+    unread.definition = tensors[0]->definition;
+    unread.member = n;
+    const auto found = std::ranges::find(tensors, n, &BufferNode::member);
+    all.push_back(found != tensors.end() ? *found : make_buffer(std::move(unread)));
+  }
+  return all;
+}
 
 }  // namespace
 
@@ -215,15 +243,7 @@ bool must_run_serially(const Expr& e) {
 }
 
 Stage make_stage(const Buffer& buffer, const Exprs& axes, const Expr& value) {
-  Stage stage = {.name = buffer->name, .results = {{buffer, axes, value}}};
-  for (size_t d = 0; d < axes.size(); ++d) stage.axes.push_back({axes[d], buffer->shape[d]});
-  adopt_reductions(stage);
-  const auto is_reduced_here = [&](const Expr& condition) {
-    return has_reduction(condition) || uses_any(condition, stage.totals);
-  };
-  for (Expr& term : stage.terms) term = empty_untaken_reductions(term, is_reduced_here);
-  stage.results[0].value = empty_untaken_reductions(stage.results[0].value, is_reduced_here);
-  return stage;
+  return with_own_reduction(plain_stage({{buffer, axes, value}}, axes));
 }
 
 Exprs serial_reductions(const Stage& stage) {
@@ -245,7 +265,8 @@ Stage without_own_reduction(Stage stage) {
     own.axes.push_back(axis.var);
     own.extents.push_back(axis.extent);
   }
-  if (any_reads(Exprs{reduce(own, 0)}, stage.results[0].buffer)) return stage;
+  const auto is_own = [&](const Expr& read) { return produces(stage, read->buffer); };
+  if (std::ranges::any_of(loads_in(reduce(own, 0)), is_own)) return stage;
   Substitution totals;
   for (size_t n = 0; n < stage.totals.size(); ++n) {
     const Reducer& joint = *own.reducer;
@@ -294,23 +315,40 @@ void check_is_silent(const Stage& stage) {
   });
 }
 
-std::vector<Stage> stages_of(const Buffer& compute) {
-  const Definition& definition = *compute->definition;
+std::vector<Stage> stages_of(const std::vector<Buffer>& tensors) {
+  const Definition& definition = *tensors[0]->definition;
+  const std::vector<Buffer> members = with_unread_members(tensors);
   bool reads_other_threads = false;
-  Expr value = empty_untaken_reductions(guard_prints(mark_fused_products(definition.value)),
-                                        std::not_fn(has_reduction));
-  if (definition.self) {
-    value = Rewriter([&](const Expr& e) {
-      if (e->buffer != definition.self) return e;
-      Exprs place(e->indices().begin(), e->indices().end()), own = definition.axes;
-      own[definition.ordered_axis] = place[definition.ordered_axis];
-      reads_other_threads |= place != own;
-      return load(compute, place);
-    })(value);
-  }
+  Rewriter read_members([&](const Expr& e) {
+    const auto self = std::ranges::find(definition.selves, e->buffer);
+    if (self == definition.selves.end()) return e;
+    Exprs place(e->indices().begin(), e->indices().end()), own = definition.axes;
+    own[definition.ordered_axis] = place[definition.ordered_axis];
+    reads_other_threads |= place != own;
+    return load(members[self - definition.selves.begin()], place);
+  });
   std::vector<Stage> stages;
-  Stage stage = make_stage(compute, definition.axes, Hoister(compute, stages)(value, false));
-  if (definition.self) stage.axes[definition.ordered_axis].kind = AxisKind::ordered;
+  Hoister hoist(definition, stages);
+  const auto prepared = [&](const Expr& written) {
+    const Expr e =
+        empty_untaken_reductions(guard_prints(mark_fused_products(written)), std::not_fn(has_reduction));
+    return hoist(definition.selves.empty() ? e : read_members(e), false);
+  };
+
+  std::optional<Scan> scan;
+  if (definition.scan) scan = {definition.scan, definition.values};
+  for (size_t n = 0; scan && n < scan->terms.size(); ++n)
+    scan->totals.push_back(variable("total", scan->terms[n]->type));
+  std::vector<Result> results;
+  for (const Buffer& tensor : members) {
+    results.push_back({tensor, definition.scatter ? definition.indices : definition.axes,
+                       (scan ? scan->totals : definition.values)[tensor->member], definition.scatter});
+  }
+  Stage stage = plain_stage(results, definition.axes);
+  stage.scan = scan;
+  stage = map_expressions(std::move(stage), prepared);
+  if (!scan && !definition.scatter) stage = with_own_reduction(std::move(stage));
+  if (definition.ordered_axis >= 0) stage.axes[definition.ordered_axis].kind = AxisKind::ordered;
   stage.reversed = definition.reversed;
   stage.launch_per_step = reads_other_threads;
   stages.push_back(std::move(stage));

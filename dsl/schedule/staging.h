@@ -6,9 +6,10 @@
 
 namespace lanewise::dsl {
 
-/// The stages of one compute, without loops, its own last. A reduction that is the same for many elements
-/// gets a stage of its own, so that it is done once.
-std::vector<ir::Stage> stages_of(const ir::Buffer& compute);
+/// The stages for the tensors of one definition that a kernel needs, without loops, their own last. A
+/// reduction that is the same for many elements gets a stage of its own, so that it is done once. So does any
+/// in a scan or a scatter.
+std::vector<ir::Stage> stages_of(const std::vector<ir::Buffer>& tensors);
 /// The stage for `buffer[axes] = value`, without loops. The first reduction of `value` becomes its own.
 ir::Stage make_stage(const ir::Buffer& buffer, const ir::Exprs& axes, const ir::Expr& value);
 /// The reductions that a stage's threads run by themselves: those in its terms, then those in its results.

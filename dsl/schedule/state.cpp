@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "dsl/schedule/needed_computes.h"
 #include "dsl/schedule/staging.h"
 #include "ir/affine.h"
 #include "ir/bounds.h"
@@ -17,22 +18,6 @@ namespace lanewise::dsl {
 namespace {
 
 using Role = ir::Argument::Role;
-
-/// The computes that the outputs need, producers first.
-std::vector<ir::Buffer> computes_for(const std::vector<ir::Binding>& arguments) {
-  std::vector<ir::Buffer> computes;
-  std::unordered_set<ir::Buffer> seen;
-  const auto add = [&](const ir::Buffer& buffer) {
-    if (buffer && buffer->definition && seen.insert(buffer).second) computes.push_back(buffer);
-  };
-  for (const ir::Binding& argument : arguments) add(argument.buffer);
-  for (size_t n = 0; n < computes.size(); ++n) {
-    for (const ir::Expr& read : ir::loads_in(computes[n]->definition->value)) add(read->buffer);
-  }
-  // A compute can only read what was made before it.
-  std::ranges::sort(computes, {}, [](const ir::Buffer& buffer) { return buffer->serial; });
-  return computes;
-}
 
 void add_argument(ir::Plan& plan, const Argument& given) {
   ir::Binding binding;
@@ -104,9 +89,10 @@ void add_sizes(ir::Signature& signature) {
 }
 
 void check_is_given(const ir::Plan& plan, const ir::Expr& e, const std::string& user,
-                    const ir::Buffer& self = {}) {
+                    const std::vector<ir::Buffer>& selves = {}) {
   ir::for_each_node(e, [&](const ir::Expr& node) {
-    const bool is_input = node->buffer && !node->buffer->definition && node->buffer != self;
+    const bool is_input =
+        node->buffer && !node->buffer->definition && std::ranges::count(selves, node->buffer) == 0;
     const bool is_scalar = node->op == ir::Op::Var && !ir::is_index(node);
     if ((is_input && !ir::is_argument(plan, node->buffer)) ||
         (is_scalar && std::ranges::count(plan.bindings, node, &ir::Binding::scalar) == 0)) {
@@ -122,18 +108,24 @@ void check_is_given(const ir::Plan& plan, const ir::Expr& e, const std::string& 
   });
 }
 
-void add_compute(ScheduleState& state, const ir::Buffer& compute) {
+void add_compute(ScheduleState& state, const std::vector<ir::Buffer>& tuple) {
   ir::Plan& plan = state.plan;
-  check_is_given(plan, compute->definition->value, compute->name, compute->definition->self);
+  const ir::Buffer& compute = tuple[0];
+  const ir::Definition& definition = *compute->definition;
+  for (const ir::Expr& e : ir::expressions_of(definition))
+    check_is_given(plan, e, compute->name, definition.selves);
+  for (const ir::Expr& axis : definition.axes) check_is_given(plan, axis->var->extent, compute->name);
+  if (definition.repetition) check_is_given(plan, definition.repetition->steps, compute->name);
   for (const ir::Expr& extent : compute->shape) check_is_given(plan, extent, compute->name);
-  for (const auto& [condition, message] : compute->definition->requirements) {
+  for (const auto& [condition, message] : definition.requirements) {
     if (std::ranges::count(plan.signature.requirements, condition, &ir::Requirement::condition) > 0) continue;
     plan.signature.requirements.push_back({condition, message});
   }
-  for (ir::Stage& stage : stages_of(compute)) {
+  for (ir::Stage& stage : stages_of(tuple)) {
     state.add_loops(stage);
-    const ir::Buffer& result = stage.results[0].buffer;
-    if (!ir::is_argument(plan, result)) state.tensors.push_back({Tensor(result)});
+    for (const ir::Result& result : stage.results) {
+      if (!ir::is_argument(plan, result.buffer)) state.tensors.push_back({Tensor(result.buffer)});
+    }
     plan.stages.push_back(std::move(stage));
   }
 }
@@ -184,7 +176,9 @@ ScheduleState initial_state(const Arguments& arguments, const ScheduleOptions& o
   for (const ir::Argument& argument : plan.signature.arguments) {
     for (const ir::Expr& extent : argument.shape) check_is_given(plan, extent, argument.name);
   }
-  for (const ir::Buffer& compute : computes_for(plan.bindings)) add_compute(state, compute);
+  NeededComputes needed = computes_for(plan.bindings);
+  for (const std::vector<ir::Buffer>& tuple : needed.tuples) add_compute(state, tuple);
+  plan.repetitions = std::move(needed.repetitions);
   start_trace(state);
   return state;
 }

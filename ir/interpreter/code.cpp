@@ -223,6 +223,19 @@ class Flattener {
     define(shuffle.var, {result});
   }
 
+  void add(const Atomic& atomic) {
+    const Slot result = temporary(atomic.var.defined() ? *scope_ : reads_);
+    emit({.opcode = Opcode::atomic,
+          .type = atomic.value->dtype(),
+          .result = result,
+          .a = scalar(atomic.indices[0]),
+          .b = scalar(atomic.predicate),
+          .c = code_.number_of(atomic.buffer),
+          .extra = scalar(atomic.value),
+          .count = 1});
+    if (atomic.var.defined()) define(atomic.var, {result});
+  }
+
   void add(const For& loop) {
     const Slot extent = copy(scalar(loop.extent), *scope_), counter = temporary(*scope_);
     const int32_t enter = emit({.opcode = Opcode::loop_enter, .result = counter, .a = extent});

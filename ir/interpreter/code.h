@@ -28,6 +28,7 @@ enum class Opcode : uint8_t {
   load,         // the `count` slots from lists[extra] = buffers[c][a] if b
   store,        // buffers[c][a] = the `count` slots from lists[extra] if b
   async_store,  // like store, but it completes at a wait
+  atomic,       // result = buffers[c][a] if b, which the statement then updates by the slot `extra`
   async_commit,
   async_wait,   // leaves `extra` groups
   jump,         // to `extra`

@@ -82,6 +82,9 @@ class Executor {
         case Opcode::async_store:
           store(in, thread);
           break;
+        case Opcode::atomic:
+          result = atomic(in, thread);
+          break;
         case Opcode::async_commit:
           ++thread.open_group;
           break;
@@ -185,6 +188,31 @@ class Executor {
       }
       ++offset;
     }
+  }
+
+  /// Blocks run in turn, so what no earlier one has stored would be awaited for ever.
+  Value atomic(const Instruction& in, const Thread& thread) {
+    if (memory_.defined(thread.frame[in.b], "whether an atomic access happens") == 0) return {};
+    const Place& place = *dispatch_.places[in.c];
+    const AtomicOp op = as<Atomic>(code_.source_of(in).statement)->op;
+    const int64_t offset = address(in, thread.frame);
+    const DType stored = place.buffer->dtype;
+    const auto as_type = [](DType to, DType from, Scalar value) {
+      return ir::apply(Op::Bitcast, to, from, {&value, 1});
+    };
+    const Value found = memory_.read_atomically(place, offset, thread.id);
+    memory_.defined(found, "an atomic access");
+    const std::array operands = {as_type(in.type, stored, found.scalar()),
+                                 Scalar{memory_.defined(thread.frame[in.extra], "an atomic access")}};
+    if (op == AtomicOp::await && operands[0].integer == 0) {
+      throw Fault{fmt::format("deadlock: it waits for {}[{}], which no block that started earlier stores",
+                              place.buffer->name, offset)};
+    }
+    if (op < AtomicOp::store) return {operands[0].integer};
+    const Op combine = op == AtomicOp::add ? Op::Add : op == AtomicOp::minimum ? Op::Min : Op::Max;
+    const Scalar next = op == AtomicOp::store ? operands[1] : ir::apply(combine, in.type, in.type, operands);
+    memory_.write_atomically(place, offset, Value::of(as_type(stored, in.type, next), stored), thread.id);
+    return {operands[0].integer};
   }
 
   void wait(int pending, Thread& thread) {

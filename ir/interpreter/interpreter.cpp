@@ -7,6 +7,8 @@
 
 #include "ir/interpreter/threads.h"
 #include "ir/support/error.h"
+#include "ir/support/interrupt.h"
+#include "ir/support/nested_loops.h"
 #include "ir/verifier.h"
 #include "ir/visit.h"
 
@@ -149,27 +151,59 @@ class Interpreter {
     return parameters;
   }
 
-  void run_launches(const std::function<void(std::string_view)>& print) {
+  /// One run of the program.
+  struct Run {
+    std::function<void(std::string_view)> print;
     Memory memory;
     std::deque<Grid> grids;  // poison in the workspace may name an earlier launch
+    std::vector<std::vector<Place*>> places;
+  };
+
+  void run_launches(const std::function<void(std::string_view)>& print) {
+    Run run = {print};
     for (size_t n = 0; n < codes_.size(); ++n) {
       const Launch& launch = program_.launches[n];
-      Grid& grid = grids.emplace_back(Grid{.launch = launch.name});
+      Grid& grid = run.grids.emplace_back(Grid{.launch = launch.name});
       std::ranges::copy(launch.block, grid.threads.begin());
-      std::vector<Place*> places;
+      std::vector<Place*>& places = run.places.emplace_back();
       for (const Buffer& buffer : codes_[n].buffers) {
         if (buffer->space == Space::shared && !storage_of_.contains(buffer)) allocate(buffer);
         Storage* storage = buffer->space == Space::local ? nullptr : storage_of_.at(buffer);
-        places.push_back(&memory.add_place({buffer, &grid, storage, inputs_.contains(buffer)}));
+        places.push_back(&run.memory.add_place({buffer, &grid, storage, inputs_.contains(buffer)}));
       }
       note_overlaps(launch, places);
-      for (int64_t step = 0, steps = value_of(launch.steps); step < steps; ++step) {
-        values_[launch.step] = {step};
-        std::ranges::transform(launch.grid, grid.blocks.begin(), [&](const Expr& e) { return value_of(e); });
-        if (std::ranges::min(grid.blocks) <= 0) continue;
-        const std::vector<Value> parameters = parameters_of(launch);
-        run_threads({launch, codes_[n], grid, places, parameters, invocation_.wave_size, print}, memory);
-      }
+    }
+    run_nested(
+        program_.loops, 0, codes_.size(), [&](size_t n) { run_launch(n, run); },
+        [&](const LaunchLoop& loop, const std::function<void()>& body) {
+          for (int64_t step = 0, steps = value_of(loop.steps); step < steps; ++step) {
+            InterruptScope::check();
+            values_[loop.step] = {step};
+            body();
+            for (const auto& [state, next] : loop.swaps) {
+              std::swap(storage_of_.at(state)->values, storage_of_.at(next)->values);
+              std::swap(storage_of_.at(state)->history, storage_of_.at(next)->history);
+            }
+          }
+        });
+  }
+
+  void run_launch(size_t n, Run& run) {
+    const Launch& launch = program_.launches[n];
+    if (const int output = launch.only_copies; output >= 0) {
+      Storage* storage = storage_of_.at(program_.bindings[output].buffer);
+      if (storage == storage_of_.at(program_.bindings[arguments_[output].in_place_of].buffer))
+        return static_cast<void>(
+            std::ranges::fill(storage->history, Storage::History{.write_era = ~uint32_t{0}}));
+    }
+    Grid& grid = run.grids[n];
+    for (int64_t step = 0, steps = value_of(launch.steps); step < steps; ++step) {
+      values_[launch.step] = {step};
+      std::ranges::transform(launch.grid, grid.blocks.begin(), [&](const Expr& e) { return value_of(e); });
+      if (std::ranges::min(grid.blocks) <= 0) continue;
+      const std::vector<Value> parameters = parameters_of(launch);
+      run_threads({launch, codes_[n], grid, run.places[n], parameters, invocation_.wave_size, run.print},
+                  run.memory);
     }
   }
 

@@ -151,6 +151,7 @@ void Memory::write(const Place& place, int64_t offset, Value value, uint32_t thr
     storage.contested[{history.read_era, cell}] = thread;
   history.write_era = era;
   history.writer = thread;
+  history.is_atomic = false;
   if (storage.data == nullptr) {
     storage.values[offset] = value;
     return;
@@ -160,6 +161,22 @@ void Memory::write(const Place& place, int64_t offset, Value value, uint32_t thr
   }
   const DType type = place.buffer->dtype;
   write_scalar(type, value.scalar(), storage.data + offset * size_of(type));
+}
+
+Value Memory::read_atomically(const Place& place, int64_t offset, uint32_t thread) {
+  Storage::History& history = place.storage->history[cell_of(*place.storage, offset)];
+  const Storage::History before = history;
+  if (history.is_atomic) history.writer = thread;
+  const Value value = read(place, offset, thread);
+  history = before;
+  return value;
+}
+
+void Memory::write_atomically(const Place& place, int64_t offset, Value value, uint32_t thread) {
+  Storage::History& history = place.storage->history[cell_of(*place.storage, offset)];
+  if (history.is_atomic) history.writer = thread;
+  write(place, offset, value, thread);
+  history.is_atomic = true;
 }
 
 void Memory::begin_copy(const Place& place, int64_t offset, uint32_t thread) {

@@ -37,6 +37,7 @@ struct Storage {
     uint32_t write_era = 0, writer = 0;
     uint32_t read_era = 0, reader = 0;
     bool in_flight = false;
+    bool is_atomic = false;  // the last write, which any number of threads may have joined in
   };
 
   int64_t first = 0, last = -1;  // the offsets that it spans
@@ -79,6 +80,9 @@ class Memory {
   Value read(const Place& place, int64_t offset, uint32_t thread);
   /// Throws Fault for a race with another write, or for poison that reaches an output.
   void write(const Place& place, int64_t offset, Value value, uint32_t thread);
+  /// These race only with accesses that are not atomic.
+  Value read_atomically(const Place& place, int64_t offset, uint32_t thread);
+  void write_atomically(const Place& place, int64_t offset, Value value, uint32_t thread);
   void begin_copy(const Place& place, int64_t offset, uint32_t thread);
   void complete_copy(const Place& place, int64_t offset, Value value, uint32_t thread);
   /// TMA's writes, which mbarriers order and barriers do not.

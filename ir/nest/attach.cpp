@@ -52,7 +52,7 @@ Stage spread_over_block(const NestBuilder& builder, Stage stage) {
   return stage;
 }
 
-Stmt fill_stage(NestBuilder& builder, const Stage& stage, const Tiles& tiles, const Region& region) {
+Stmt compute_stage(NestBuilder& builder, const Stage& stage, const Tiles& tiles, const Region& region) {
   const Buffer& tile = tiles.buffers()[0];
   const bool as_defined =
       stage.rewrites.empty() && stage.companions.empty() && !builder.plan.has_attachments(stage) &&
@@ -138,7 +138,8 @@ bool attach(NestBuilder& builder, const PlanIndex::Attached& attached, const Loo
     code.push_back(make(Produce{tiles.buffers(), fill_cache(builder, **cache, tiles, region)}));
   } else {
     const Stage& stage = *std::get<const Stage*>(attached);
-    code.push_back(make(Produce{tiles.buffers(), fill_stage(builder, stage, tiles, region), stage.overlaps}));
+    code.push_back(
+        make(Produce{tiles.buffers(), compute_stage(builder, stage, tiles, region), stage.overlaps}));
   }
   builder.nest.tiles.push_back(
       {tiles.buffers()[0], request.origins[0], product(region.extents()), cache == nullptr});

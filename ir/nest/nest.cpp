@@ -73,7 +73,8 @@ void check_distributed_reads(const Stmt& s) {
 /// Unrolling makes a register's index constant only if loops are all that it depends on.
 void check_register_indices(const NestBuilder& builder) {
   const auto is_opaque = [&](const Expr& var) {
-    return is_size(var) || !is_index(var) || std::ranges::count(builder.nest.bound, var, &BoundLoop::var) > 0;
+    return is_size(var) || is_step(var) || !is_index(var) ||
+           std::ranges::count(builder.nest.bound, var, &BoundLoop::var) > 0;
   };
   for (const Expr& read : loads_in(builder.nest.body)) {
     if (read->buffer->space != local || is_distributed(read->buffer) ||

@@ -50,7 +50,15 @@ std::string to_string(const Plan& plan, std::optional<LoopId> marked) {
   for (const Stage& stage : plan.stages) {
     if (stage.attachment || (owner != nullptr && &index.root_of(*owner) != &stage)) continue;
     text += text.empty() ? "" : "\n";
+    for (const Repetition& repetition : plan.repetitions) {
+      const auto [first, end] = stages_of(plan, repetition);
+      if (&stage < plan.stages.data() + first || &stage >= plan.stages.data() + end) continue;
+      text +=
+          fmt::format("# at each step {} of {}\n", repetition.step->var->name, to_string(repetition.steps));
+    }
     try {
+      for (const Stage& fill : fills_before(stage))
+        text += to_string(build_nest(index, fill, shown_wave_size).body) + "\n";
       Nest nest = build_nest(index, stage, shown_wave_size);
       text += to_string(with_read_guards(nest.body, boolean(true)),
                         owner != nullptr ? nest.variables[*marked] : Expr());

@@ -17,8 +17,6 @@ struct Member : Companion {
   bool is_product = false;
   std::unique_ptr<Contraction> product;
   Exprs factors;  // a Load for each rescaling
-
-  [[nodiscard]] bool is_running() const { return !rescalings.empty(); }
 };
 
 inline bool rescales(const Companion& maximum, const Companion& member) {

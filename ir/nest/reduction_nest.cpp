@@ -14,11 +14,11 @@ namespace {
 
 class ReductionNest {
  public:
-  ReductionNest(StageCode& code, const Buffer& target) : code_(code), target_(target) {
+  explicit ReductionNest(StageCode& code) : code_(code) {
     // Running maxima go before the sums, which they may rescale, and after all the rest.
     for (const int turn : {0, 1, 2}) {
       for (const Companion& companion : stage_.companions) {
-        if (turn == (!companion.rescalings.empty()                                  ? 1
+        if (turn == (companion.is_running()                                         ? 1
                      : is_rescaled(companion, stage_) || is_sum(*companion.reducer) ? 2
                                                                                     : 0))
           add_member(companion, code.position_of(companion.attachment.at) + 1);
@@ -39,7 +39,7 @@ class ReductionNest {
     }
   }
 
-  Stmt build(const std::function<Stmt(const Substitution&)>& finish) {
+  Stmt build(const Finish& finish) {
     Stmts code;
     for (Member& member : members_)
       code.push_back(for_each_total(member, start_, assign(member.registers, member.reducer->identity)));
@@ -57,7 +57,7 @@ class ReductionNest {
   /// As a guard, a mask is shared by a whole tile of updates.
   void add_member(const Companion& companion, size_t own_from) {
     Member& member = members_.emplace_back(Member{companion});
-    const MaskedTerms masked = unmasked(*member.reducer, code_.bind(member.terms, target_));
+    const MaskedTerms masked = unmasked(*member.reducer, code_.bind(member.terms));
     member.terms = masked.values;
     member.mask = masked.mask;
     member.guards = layout_.term_guards;
@@ -208,7 +208,7 @@ class ReductionNest {
     for (const Rescaling& rescaling : maximum.rescalings) {
       Expr& factor = factor_of[rescaling.factor];
       if (!factor.defined()) {
-        Exprs value = substitute(code_.bind({rescaling.factor}, target_), known);
+        Exprs value = substitute(code_.bind({rescaling.factor}), known);
         factor = make_registers(maximum, "factor", value, innermost)[0];
         tiles.push_back(factor->buffer);
         factors.push_back(extract_statements(value, boolean(false)));
@@ -282,7 +282,6 @@ class ReductionNest {
   }
 
   StageCode& code_;
-  const Buffer& target_;
   const Stage& stage_ = code_.stage;
   const StageLoops& layout_ = code_.layout;
   size_t start_ = code_.start_of_reduction();
@@ -293,9 +292,6 @@ class ReductionNest {
 
 }  // namespace
 
-Stmt build_reductions(StageCode& code, const Buffer& target,
-                      const std::function<Stmt(const Substitution& totals)>& finish) {
-  return ReductionNest(code, target).build(finish);
-}
+Stmt build_reductions(StageCode& code, const Finish& finish) { return ReductionNest(code).build(finish); }
 
 }  // namespace lanewise::ir

@@ -34,9 +34,11 @@ size_t StageCode::position_of(LoopId id) const {
 }
 
 size_t StageCode::start_of_reduction() const {
-  return std::min<size_t>(
-      std::ranges::find_if(loops(), is_reduction, &LoopInstance::planned) - loops().begin(),
-      layout.first_shared);
+  const auto combines = [&](const PlannedLoop& loop) {
+    return loop.axis_kind == (stage.scan ? AxisKind::ordered : AxisKind::reduction);
+  };
+  return std::min<size_t>(std::ranges::find_if(loops(), combines, &LoopInstance::planned) - loops().begin(),
+                          layout.first_shared);
 }
 
 StageCode::LoopSet StageCode::all_loops() const {
@@ -44,21 +46,22 @@ StageCode::LoopSet StageCode::all_loops() const {
   return all;
 }
 
-Exprs StageCode::bind(Exprs values, const Buffer& target) const {
+Exprs StageCode::bind(Exprs values) const {
   Rewriter unmask([&](const Expr& e) { return builder.plan.only_pads_an_input(e) ? e->args[1] : e; });
   for (Expr& value : values) value = unmask(value);
   values = substitute(values, layout.axes);
   const auto ordered = ordered_axis(stage);
-  if (!ordered) return values;
+  if (!ordered || stage.scan) return values;
   const Expr& now = layout.axes.at(stage.axes[*ordered].var);
   Rewriter read_self([&](const Expr& e) {
-    if (e->op != Op::Load || e->buffer != stage.results[0].buffer) return e;
+    const auto result = std::ranges::find(stage.results, e->buffer, &Result::buffer);
+    if (result == stage.results.end()) return e;
     const Expr& then = e->indices()[*ordered];
     Exprs place = stage.attachment ? layout.slots : Exprs(e->indices().begin(), e->indices().end());
     place[*ordered] = then;
     const Expr inside = le(0, then) && lt(then, e->buffer->shape[*ordered]);
     const Expr earlier = stage.reversed ? lt(now, then) : lt(then, now);
-    return load(target, place, inside && earlier && result_guard());
+    return load(targets[result - stage.results.begin()], place, inside && earlier && result_guard());
   });
   for (Expr& value : values) value = read_self(value);
   return values;

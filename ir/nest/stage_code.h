@@ -9,18 +9,19 @@ struct StageCode {
   NestBuilder& builder;
   const Stage& stage;
   StageLoops layout;
+  std::vector<Buffer> targets;  // for each result: its destination, or its write cache
 
   /// For each loop, whether a nest has it.
   using LoopSet = std::vector<bool>;
 
   [[nodiscard]] const std::vector<LoopInstance>& loops() const { return layout.loops; }
   [[nodiscard]] size_t position_of(LoopId id) const;
-  /// Of the first loop that is a reduction's, or that threads share out.
+  /// Of the first loop that is a reduction's or a scan's, or that threads share out.
   [[nodiscard]] size_t start_of_reduction() const;
   [[nodiscard]] LoopSet all_loops() const;
 
-  /// Binds the axes, and points a recurrence's reads of itself at `target`.
-  [[nodiscard]] Exprs bind(Exprs values, const Buffer& target) const;
+  /// Binds the axes, and points a recurrence's reads of itself at the targets.
+  [[nodiscard]] Exprs bind(Exprs values) const;
   /// A register tile may take values for points that are not real, as nothing writes them back.
   [[nodiscard]] Expr result_guard() const;
   [[nodiscard]] Exprs place_of(const Result& result) const;
@@ -34,9 +35,12 @@ struct StageCode {
   Stmt repeat_spatial(size_t first, Stmt body, const LoopSet& kept);
 };
 
-/// reduction_nest.cpp: the reductions of a stage and of its companions, and then the statements that
-/// `finish` makes from their totals.
-Stmt build_reductions(StageCode& code, const Buffer& target,
-                      const std::function<Stmt(const Substitution& totals)>& finish);
+/// Makes the statements that store a point's results.
+using Finish = std::function<Stmt(const Substitution& totals)>;
+
+/// reduction_nest.cpp: the reductions of a stage and of its companions, and then their results.
+Stmt build_reductions(StageCode& code, const Finish& finish);
+/// scan_nest.cpp: the loops from the scan's first on.
+Stmt build_scan(StageCode& code, const Finish& finish);
 
 }  // namespace lanewise::ir

@@ -155,10 +155,12 @@ class LoopLayout {
         ends_a_loop |= guard == lt(loops()[n].var, layout_.extents[n]);
       if (kind != AxisKind::reduction) {
         layout_.is_real = layout_.is_real && guard;
+        if (kind == AxisKind::parallel) layout_.is_sequence = layout_.is_sequence && guard;
       } else if (!ends_a_loop) {
         layout_.term_guards.push_back(guard);
       }
     }
+    layout_.is_writer = is_writer;
     layout_.stores = space_ == local ? layout_.is_real : layout_.is_real && is_writer;
   }
 

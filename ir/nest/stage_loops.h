@@ -14,9 +14,11 @@ struct StageLoops {
   Substitution axes;  // the stage's, in terms of the loops
   Exprs slots;        // the point's place in the destination
 
-  Expr is_real = boolean(true);  // the point is neither padding nor a repeat of another
-  Expr stores;                   // and this thread is the one that stores it
-  Exprs term_guards;             // where a term of the reduction counts
+  Expr is_real = boolean(true);      // the point is neither padding nor a repeat of another
+  Expr is_sequence = boolean(true);  // the same, for the parallel axes alone
+  Expr is_writer;                    // this thread repeats no other
+  Expr stores;                       // the point is real, and this thread is the one that stores it
+  Exprs term_guards;                 // where a term of the reduction counts
   std::vector<ThreadAxis> reduced_axes;
 
   [[nodiscard]] bool is_cooperative() const { return scope != Scope::thread; }

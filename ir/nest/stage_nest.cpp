@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/nest/builder.h"
+#include "ir/nest/scatter_nest.h"
 #include "ir/nest/serial.h"
 #include "ir/nest/stage_code.h"
 #include "ir/nest/tiles.h"
@@ -14,24 +16,27 @@ namespace {
 class StageNest {
  public:
   StageNest(NestBuilder& builder, const Stage& stage, const Destination& destination)
-      : code_{builder, stage, lay_out_loops(builder, stage, destination)}, destination_(destination) {}
+      : code_{builder, stage, lay_out_loops(builder, stage, destination), destination.buffers},
+        destination_(destination) {}
 
   Stmt build() {
     const size_t reduction = code_.start_of_reduction();
-    std::vector<Buffer> targets = destination_.buffers;
+    std::vector<Buffer>& targets = code_.targets;
     size_t cached = 0;
     // Threads that cooperate have their results in registers anyway.
     if (stage_.write_cache && !(layout_.is_cooperative() && stage_.write_cache->space == local)) {
       cached = code_.position_of(stage_.write_cache->at) + 1;
       check_write_cache(cached, reduction);
       for (size_t n = 0; n < targets.size(); ++n) {
-        if (has_every_axis(stage_.results[n])) targets[n] = make_buffer(*targets[n]);
+        if (!scatters(stage_) && has_every_axis(stage_.results[n])) targets[n] = make_buffer(*targets[n]);
       }
     }
-    const auto finish = [&](const Substitution& totals) { return store_results(totals, targets); };
-    Stmt body =
-        stage_.reducer ? build_reductions(code_, targets[0], finish) : code_.share_out(finish({}), all_);
+    const auto finish = [&](const Substitution& totals) { return store_results(totals); };
+    Stmt body = stage_.scan      ? build_scan(code_, finish)
+                : stage_.reducer ? build_reductions(code_, finish)
+                                 : code_.share_out(finish({}), all_);
     body = code_.wrap(cached, reduction, body, all_);
+    if (stage_.write_cache && scatters(stage_)) body = privatised(code_, body);
     for (size_t n = 0; n < targets.size(); ++n) {
       if (targets[n] != destination_.buffers[n]) body = write_back(n, targets[n], cached, body);
     }
@@ -55,14 +60,26 @@ class StageNest {
     return guard;
   }
 
-  Stmt store_results(const Substitution& totals, const std::vector<Buffer>& targets) {
+  Stmt store_results(const Substitution& totals) {
     Exprs values;
     for (const Result& result : stage_.results) values.push_back(result.value);
-    values = substitute(code_.bind(values, targets[0]), totals);
+    for (const Result& result : stage_.results) {
+      if (!result.scatter) continue;
+      values.push_back(result.scatter->mask);
+      values.insert(values.end(), result.indices.begin(), result.indices.end());
+    }
+    values = substitute(code_.bind(values), totals);
     Stmts body = {extract_statements(values, layout_.stores)};
-    for (size_t n = 0; n < values.size(); ++n) {
+    auto rest = values.begin() + std::ssize(stage_.results);
+    for (size_t n = 0; n < stage_.results.size(); ++n) {
       const Result& result = stage_.results[n];
-      body.push_back(make(Store{targets[n], code_.place_of(result), values[n], guard_of(result)}));
+      if (!result.scatter) {
+        body.push_back(make(Store{code_.targets[n], code_.place_of(result), values[n], guard_of(result)}));
+        continue;
+      }
+      const auto mask = std::exchange(rest, rest + 1 + std::ssize(result.indices));
+      body.push_back(combine_into({code_.targets[n], {mask + 1, rest}, values[n], layout_.stores && *mask},
+                                  result.scatter->atomic));
     }
     return block(body);
   }

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/definition.h"
 #include "ir/program.h"
 
 // A schedule as data: what each stage computes and what was asked of its loops. Extents and regions are left
@@ -50,8 +51,9 @@ struct Fuse {
 /// buffer[indices] = value, for each point of the stage's parallel and ordered axes.
 struct Result {
   Buffer buffer;
-  Exprs indices;  // those axes, in some order; a companion's result may lack some
-  Expr value;     // may use the `totals` of the stage and of its companions
+  Exprs indices;                   // those axes, in some order; a companion's result may lack some
+  Expr value;                      // may use the `totals` of the stage, of its companions and of its scan
+  std::optional<Scatter> scatter;  // then the indices may be anything
 };
 
 /// A place in a loop's body, and the memory of a tile that is kept there.
@@ -76,6 +78,15 @@ struct Companion {
   // A running maximum, or minimum. Other terms use its total so far, and the factors also the one before.
   Expr previous;
   std::vector<Rescaling> rescalings;
+
+  [[nodiscard]] bool is_running() const { return !rescalings.empty(); }
+};
+
+/// At each point, `totals` combine the terms up to it along the stage's ordered axis.
+struct Scan {
+  ReducerRef reducer;
+  Exprs terms, totals;
+  bool blocks_wait = true;  // for the totals of earlier ones. If not, a launch before finds those
 };
 
 struct Stage {
@@ -90,6 +101,7 @@ struct Stage {
   Exprs totals;  // variables for the reduced tuple
   std::vector<Companion> companions;
   Expr may_count = boolean(true);  // holds wherever a term counts, and only serves to bound loops
+  std::optional<Scan> scan;
   std::vector<Result> results;
 
   std::vector<std::variant<Split, Fuse>> rewrites;
@@ -118,6 +130,8 @@ struct Plan {
   std::vector<Binding> bindings;  // for each argument, its buffer in the tensor's own shape, or its variable
   std::vector<Stage> stages;      // producers first
   std::vector<Cache> caches;
+  /// Each before those inside it. Its stages are those after its states, up to the last of its nexts.
+  std::vector<Repetition> repetitions;
 };
 
 }  // namespace lanewise::ir

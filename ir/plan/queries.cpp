@@ -21,15 +21,31 @@ Stage map_expressions(Stage stage, const std::function<Expr(const Expr&)>& chang
     for (Expr& term : companion.terms) term = change(term);
     for (Rescaling& rescaling : companion.rescalings) rescaling.factor = change(rescaling.factor);
   }
-  for (Result& result : stage.results) result.value = change(result.value);
+  if (stage.scan) {
+    for (Expr& term : stage.scan->terms) term = change(term);
+  }
+  for (Result& result : stage.results) {
+    result.value = change(result.value);
+    if (!result.scatter) continue;
+    for (Expr& index : result.indices) index = change(index);
+    for (Expr& position : result.scatter->positions) position = change(position);
+    result.scatter->mask = change(result.scatter->mask);
+    if (Expr& initial = result.scatter->initial; initial.defined()) initial = change(initial);
+  }
   return stage;
 }
 
 Exprs loads_in(const Stage& stage) {
   Exprs evaluated = all_terms(stage);
   for (const Axis& axis : stage.axes) evaluated.push_back(axis.extent);
-  for (const Result& result : stage.results) evaluated.push_back(result.value);
-  return loads_in(make(Print{.values = std::move(evaluated)}));
+  for (const Result& result : stage.results) {
+    evaluated.push_back(result.value);
+    if (!result.scatter) continue;
+    evaluated.insert(evaluated.end(), result.indices.begin(), result.indices.end());
+    evaluated.push_back(result.scatter->mask);
+    if (result.scatter->initial.defined()) evaluated.push_back(result.scatter->initial);
+  }
+  return loads_in(evaluated);
 }
 
 bool produces(const Stage& stage, const Buffer& buffer) {
@@ -58,7 +74,7 @@ bool reads(const Stage& reader, const Stage& producer) {
 }
 
 Exprs all_terms(const Stage& stage) {
-  Exprs terms = stage.terms;
+  Exprs terms = stage.scan ? stage.scan->terms : stage.terms;
   for (const Companion& companion : stage.companions)
     terms.insert(terms.end(), companion.terms.begin(), companion.terms.end());
   return terms;
@@ -97,8 +113,17 @@ std::optional<size_t> ordered_axis(const Stage& stage) {
   return found == stage.axes.end() ? std::nullopt : std::optional<size_t>(found - stage.axes.begin());
 }
 
+bool scatters(const Stage& stage) {
+  return std::ranges::any_of(stage.results, [](const Result& result) { return result.scatter.has_value(); });
+}
+
+std::string_view kind_of(const Stage& stage) {
+  if (ordered_axis(stage)) return stage.scan ? "scan" : "recurrence";
+  return scatters(stage) ? "scatter" : stage.reducer ? "reduction" : "compute";
+}
+
 bool is_elementwise(const Stage& stage) {
-  if (stage.reducer || stage.results.size() != 1 || ordered_axis(stage)) return false;
+  if (stage.reducer || stage.results.size() != 1 || ordered_axis(stage) || scatters(stage)) return false;
   return !has_node(stage.results[0].value, [](const Expr& e) { return e->op == Op::Reduce; });
 }
 
@@ -178,6 +203,40 @@ bool is_argument(const Plan& plan, const Buffer& buffer) {
   return std::ranges::count(plan.bindings, buffer, &Binding::buffer) > 0;
 }
 
+bool is_state(const Plan& plan, const Buffer& buffer) {
+  return std::ranges::any_of(plan.repetitions, [&](const Repetition& repetition) {
+    return std::ranges::count(repetition.states, buffer) > 0;
+  });
+}
+
+bool must_be_stored(const Plan& plan, const Buffer& buffer) {
+  return is_argument(plan, buffer) || is_state(plan, buffer) ||
+         std::ranges::any_of(plan.repetitions, [&](const Repetition& repetition) {
+           return std::ranges::count(repetition.nexts, buffer) > 0;
+         });
+}
+
+std::pair<size_t, size_t> stages_of(const Plan& plan, const Repetition& repetition) {
+  const auto after = [&](const std::vector<Buffer>& tensors) {
+    size_t end = 0;
+    for (const Buffer& tensor : tensors)
+      end = std::max<size_t>(end, producer_of(plan, tensor) - plan.stages.data() + 1);
+    return end;
+  };
+  return {after(repetition.states), after(repetition.nexts)};
+}
+
+void check_run_together(const Plan& plan, size_t a, size_t b) {
+  const auto is_between = [&](size_t start) { return std::min(a, b) < start && start <= std::max(a, b); };
+  const auto starts_a_state = [&](size_t n) { return is_state(plan, plan.stages[n].results[0].buffer); };
+  for (const Repetition& repetition : plan.repetitions) {
+    const auto [first, end] = stages_of(plan, repetition);
+    if (!is_between(first) && !is_between(end) && !starts_a_state(a) && !starts_a_state(b)) continue;
+    throw Refusal(fmt::format("the steps of an iterate start or end between {} and {}, so they run apart",
+                              plan.stages[a].name, plan.stages[b].name));
+  }
+}
+
 PlanIndex::PlanIndex(const Plan& plan) : plan_(plan) {
   for (const Stage& stage : plan.stages) {
     for (const Result& result : stage.results) producers_.emplace_back(result.buffer->serial, &stage);
@@ -244,7 +303,8 @@ bool PlanIndex::has_attachments(const Stage& stage) const {
 
 const Stage* PlanIndex::evaluated_by(const Cache& cache) const {
   const Stage* source = producer(cache.source);
-  if (source == nullptr || cache.must_copy || cache.attachment.space != shared || source->attachment)
+  if (source == nullptr || cache.must_copy || cache.attachment.space != shared || source->attachment ||
+      is_state(plan_, cache.source))
     return nullptr;
   return is_elementwise(*source) && !has_attachments(*source) && !source->write_cache ? source : nullptr;
 }

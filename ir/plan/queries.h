@@ -25,7 +25,7 @@ const Stage* producer_of(const Plan& plan, const Buffer& buffer);
 bool any_reads(std::span<const Expr> list, const Buffer& buffer);
 bool reads(const Stage& stage, const Buffer& buffer);
 bool reads(const Stage& reader, const Stage& producer);
-/// The terms of the stage and of its companions.
+/// The terms of the stage and of its companions, or those of its scan.
 Exprs all_terms(const Stage& stage);
 /// The tuple of a reduction, which counts only where `mask` holds.
 struct MaskedTerms {
@@ -39,7 +39,10 @@ inline MaskedTerms unmasked(const Stage& stage) { return unmasked(*stage.reducer
 size_t rank_of(const Stage& stage);
 Exprs spatial_variables(const Stage& stage);
 std::optional<size_t> ordered_axis(const Stage& stage);
-/// One result, with no reduction or recurrence in it.
+bool scatters(const Stage& stage);
+/// "scan", "recurrence", "scatter", "reduction" or "compute"
+std::string_view kind_of(const Stage& stage);
+/// One result, with no reduction, recurrence, scan or scatter in it.
 bool is_elementwise(const Stage& stage);
 /// The value of an elementwise stage at `indices`.
 Expr element_of(const Stage& stage, std::span<const Expr> indices);
@@ -64,6 +67,15 @@ const PlannedLoop* loop_bound_to(const Stage& stage, ThreadAxis axis);
 size_t dimension_of(ThreadAxis axis);
 
 bool is_argument(const Plan& plan, const Buffer& buffer);
+/// Whether it is a state of a Repetition, whose contents are not its stage's formula.
+bool is_state(const Plan& plan, const Buffer& buffer);
+/// Whether something besides the stages that read it needs all of it in memory.
+bool must_be_stored(const Plan& plan, const Buffer& buffer);
+/// The positions of the first stage of a Repetition, and of the one after its last.
+std::pair<size_t, size_t> stages_of(const Plan& plan, const Repetition& repetition);
+/// Throws Refusal if a Repetition starts or ends between the stages at these positions, so that they cannot
+/// become one.
+void check_run_together(const Plan& plan, size_t a, size_t b);
 
 /// Look-ups in a plan that must not change meanwhile.
 class PlanIndex {

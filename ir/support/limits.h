@@ -16,6 +16,8 @@ inline constexpr int64_t register_tile = 1024;
 inline constexpr int64_t unrolled_statements = 16'384;
 inline constexpr int vector_lanes = 64;
 inline constexpr int pipeline_buffers = 16;
+inline constexpr int tuple_elements = 64;
+inline constexpr int repetition_depth = 8;
 inline constexpr int64_t slide_warmup = 256;
 
 }  // namespace lanewise::ir::limits

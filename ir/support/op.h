@@ -27,6 +27,8 @@ enum class Op : uint8_t {
   Shl,  // a count outside [0, bits) shifts every bit out
   Shr,  // arithmetic when signed
   Pow,
+  Atan2,
+  Hypot,
   Lt,  // the four comparisons give bool; only Ne is true of NaN
   Le,
   Eq,
@@ -35,9 +37,12 @@ enum class Op : uint8_t {
   Not,
   Neg,
   Abs,
+  Popcount,  // integers only
+  Clz,       // of 0, the width
   Floor,
   Ceil,
   Round,  // ties to even
+  Trunc,
   Sqrt,
   Rsqrt,
   Exp,
@@ -47,8 +52,19 @@ enum class Op : uint8_t {
   Sin,
   Cos,
   Tanh,
+  Log1p,
+  Expm1,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Cbrt,
+  Erfc,
   Erf,
-  Cast,  // float to integer saturates and NaN gives 0; to bool is `!= 0`; f16 and bf16 meet only f32
+  Cast,     // float to integer saturates and NaN gives 0; to bool is `!= 0`; f16 and bf16 meet only f32
+  Bitcast,  // between data types of one size
 
   Fma,
   Select,  // (bool with the same lanes, a, b)
@@ -66,6 +82,10 @@ enum class Op : uint8_t {
 constexpr bool is_binary(Op op) { return op >= Op::Add && op <= Op::Ne; }
 constexpr bool is_comparison(Op op) { return op >= Op::Lt && op <= Op::Ne; }
 constexpr bool is_unary(Op op) { return op >= Op::Not && op <= Op::Erf; }
+/// On floats, a function of the target's math library.
+constexpr bool is_library_function(Op op) {
+  return (op >= Op::Pow && op <= Op::Hypot) || (op >= Op::Rsqrt && op <= Op::Erf);
+}
 /// Works lane by lane, and `apply` in scalar.h defines it.
 constexpr bool is_lanewise(Op op) { return op >= Op::Add && op <= Op::Select; }
 

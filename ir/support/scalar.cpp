@@ -1,5 +1,6 @@
 #include "ir/support/scalar.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -91,6 +92,32 @@ double apply_real(Op op, double a, double b) {
       return std::cos(a);
     case Op::Tanh:
       return std::tanh(a);
+    case Op::Trunc:
+      return std::trunc(a);
+    case Op::Log1p:
+      return std::log1p(a);
+    case Op::Expm1:
+      return std::expm1(a);
+    case Op::Tan:
+      return std::tan(a);
+    case Op::Asin:
+      return std::asin(a);
+    case Op::Acos:
+      return std::acos(a);
+    case Op::Atan:
+      return std::atan(a);
+    case Op::Sinh:
+      return std::sinh(a);
+    case Op::Cosh:
+      return std::cosh(a);
+    case Op::Cbrt:
+      return std::cbrt(a);
+    case Op::Erfc:
+      return std::erfc(a);
+    case Op::Atan2:
+      return std::atan2(a, b);
+    case Op::Hypot:
+      return std::hypot(a, b);
     case Op::Erf:
       return std::erf(a);
     default:
@@ -108,6 +135,7 @@ uint64_t apply_integer(Op op, DType type, int64_t signed_a, int64_t signed_b) {
   const auto a = static_cast<uint64_t>(signed_a), b = static_cast<uint64_t>(signed_b);
   const bool has_sign = is_signed(type);
   const bool less = has_sign ? signed_a < signed_b : a < b;
+  const int unused = 64 - 8 * size_of(type);
   const bool shifts_out = b >= 8U * size_of(type);
   switch (op) {
     case Op::Add:
@@ -136,6 +164,10 @@ uint64_t apply_integer(Op op, DType type, int64_t signed_a, int64_t signed_b) {
       return has_sign ? signed_a >> (shifts_out ? 63 : b) : shifts_out ? 0 : a >> b;
     case Op::Pow:
       return has_sign && signed_b < 0 && signed_a != 1 && signed_a != -1 ? 0 : wrapping_power(a, b);
+    case Op::Popcount:
+      return std::popcount(a << unused);
+    case Op::Clz:
+      return std::min(std::countl_zero(a << unused), 64 - unused);
     case Op::Not:
       return ~a;
     case Op::Neg:
@@ -196,6 +228,11 @@ Scalar convert(Scalar value, DType from, DType to) {
 Scalar apply(Op op, DType result, DType operand, std::span<const Scalar> operands) {
   const Scalar a = operands.front(), b = operands.back();
   if (op == Op::Cast) return convert(a, operand, result);
+  if (op == Op::Bitcast) {
+    uint64_t bits = 0;
+    write_scalar(operand, a, &bits);
+    return read_scalar(result, &bits);
+  }
   if (op == Op::Select) return a.integer != 0 ? operands[1] : b;
   if (op == Op::Fma) {
     const double factor = operands[1].real;

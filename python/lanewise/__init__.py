@@ -9,8 +9,10 @@
 import typing as _typing
 
 from lanewise import fast as fast
+from lanewise import ops as ops
 from lanewise._computes import compute as compute
 from lanewise._computes import recurrence as recurrence
+from lanewise._computes import scan as scan
 from lanewise._hip import prefer_bundled_hip as _prefer_bundled_hip
 from lanewise._native import *
 from lanewise._native import __version__ as __version__
@@ -25,7 +27,9 @@ _OUR_NAMES = {
     "where": "select(condition, a, b)",
     "if_then_else": "select(condition, a, b)",
     "clip": "clamp(x, lo, hi)",
-    "scan": "recurrence",
+    "cumsum": "scan",
+    "sort": "ops.sort",
+    "topk": "ops.top_k",
     "var": "size_var, or scalar",
     "float16": "f16",
     "bfloat16": "bf16",

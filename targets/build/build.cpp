@@ -112,7 +112,7 @@ Kernel build(const Schedule& schedule, std::string_view target, const BuildOptio
 }
 
 Kernel build(const Arguments& arguments, std::string_view target, const BuildOptions& options) {
-  return build(Schedule(arguments), target, options);
+  return build(Schedule(arguments, {options.in_place}), target, options);
 }
 
 Schedule auto_schedule(const Arguments& arguments, std::string_view target, const BuildOptions& options) {
@@ -123,7 +123,8 @@ Schedule auto_schedule(const Arguments& arguments, std::string_view target, cons
 Schedule auto_schedule(const Arguments& arguments, std::string_view target, Knobs& knobs,
                        const BuildOptions& options) {
   return ir::with_large_stack([&] {
-    return targets::apply_recipes_that_fit(Schedule(arguments), machine_of(target), knobs, options.precision);
+    return targets::apply_recipes_that_fit(Schedule(arguments, {options.in_place}), machine_of(target), knobs,
+                                           options.precision);
   });
 }
 

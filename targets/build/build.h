@@ -24,6 +24,8 @@ Machine machine_of(std::string_view target);
 struct BuildOptions {
   /// What recipes may do to f32 products, to put them on matrix instructions.
   Precision precision = Precision::exact;
+  /// As in ScheduleOptions, for a list of arguments. A schedule has its own.
+  std::vector<std::pair<Tensor, Tensor>> in_place;
 };
 
 /// Stages that no step has touched get a recipe.

@@ -44,7 +44,7 @@ class FormulaWriter {
 
   int64_t translate(const ir::Expr& e) {
     const auto binary = [&](Code op) { return step(op, operand(e, 0), operand(e, 1)); };
-    const bool is_wide = ir::is_index(e) || e->dtype() == i64;
+    const bool is_wide = is_integer(e->dtype());  // narrower ones come only from scalars, as counts of steps
     if (is_wide || e->dtype() == bool_) {
       switch (e->op) {
         case ir::Op::Const:

@@ -19,9 +19,17 @@ FormulaInputs inputs_of(const ir::Program& program, const runtime::InputNumbers&
   for (size_t n = 0; n < program.bindings.size(); ++n) {
     const ir::Exprs& strides = program.bindings[n].strides;
     for (size_t d = 0; d < strides.size(); ++d) inputs[strides[d]] = numbers.stride(n, d);
+    if (const ir::Expr& scalar = program.bindings[n].scalar; scalar.defined())
+      inputs[scalar] = numbers.origin(n);
   }
   for (const ir::Launch& launch : program.launches) {
     if (launch.step.defined()) inputs[launch.step] = numbers.step();
+  }
+  for (const ir::LaunchLoop& loop : program.loops) {
+    inputs[loop.step] =
+        numbers.loop_step(std::ranges::count_if(program.loops, [&](const ir::LaunchLoop& outer) {
+          return outer.first < loop.first && loop.last <= outer.last;
+        }));
   }
   return inputs;
 }
@@ -45,41 +53,58 @@ class VariantWriter {
     variant_.packed = program_.assumptions.packed;
     variant_.condition = formula_of(program_.condition, inputs_);
     variant_.max_grid = machine.max_grid;
+    place_workspace();
+    for (const ir::LaunchLoop& loop : program_.loops) variant_.loops.push_back(translate(loop));
     for (const ir::Launch& launch : program_.launches) variant_.launches.push_back(translate(launch));
     return std::move(variant_);
   }
 
  private:
   /// Numbers the workspace in order of first use.
-  int place_of(const ir::Buffer& buffer) {
-    const int arguments = static_cast<int>(program_.bindings.size()),
-              launch = static_cast<int>(variant_.launches.size());
-    const auto [entry, is_new] =
-        places_.try_emplace(buffer, arguments + static_cast<int>(variant_.workspace.size()));
-    if (is_new) {
-      variant_.workspace.push_back(
-          {.bytes = formula_of(buffer->shape[0] * size_of(buffer->dtype), inputs_), .first = launch});
+  void place_workspace() {
+    const auto lifetimes = ir::lifetimes_in(program_);
+    std::vector<ir::Buffer> used = program_.workspace;
+    std::erase_if(used, [&](const ir::Buffer& buffer) { return !lifetimes.contains(buffer); });
+    std::ranges::sort(used, {}, [&](const ir::Buffer& buffer) {
+      return std::pair(lifetimes.at(buffer).first, buffer->serial);
+    });
+    for (const ir::Buffer& buffer : used) {
+      const auto [first, last] = lifetimes.at(buffer);
+      places_[buffer] = static_cast<int>(program_.bindings.size() + variant_.workspace.size());
+      variant_.workspace.push_back({formula_of(buffer->shape[0] * size_of(buffer->dtype), inputs_),
+                                    static_cast<int>(first), static_cast<int>(last)});
     }
-    if (entry->second >= arguments) variant_.workspace[entry->second - arguments].last = launch;
-    return entry->second;
+  }
+
+  runtime::LaunchLoop translate(const ir::LaunchLoop& loop) {
+    runtime::LaunchLoop result = {formula_of(loop.steps, inputs_), loop.first, loop.last,
+                                  inputs_.at(loop.step)};
+    for (const auto& [state, next] : loop.swaps)
+      result.swaps.push_back({places_.at(state), places_.at(next)});
+    return result;
   }
 
   std::vector<int> unread_buffers(const ir::Launch& launch) {
     std::unordered_set<ir::Buffer> read;
     for (const ir::Expr& load : ir::loads_in(launch.body)) read.insert(load->buffer);
+    ir::for_each_stmt(launch.body, [&](const ir::Stmt& s) {
+      if (const auto* atomic = ir::as<ir::Atomic>(s)) read.insert(atomic->buffer);
+    });
     std::vector<int> places;
     for (const ir::Buffer& buffer : launch.buffers) {
-      if (!read.contains(buffer)) places.push_back(place_of(buffer));
+      if (!read.contains(buffer)) places.push_back(places_.at(buffer));
     }
     return places;
   }
 
   runtime::Launch translate(const ir::Launch& launch) {
-    runtime::Launch result{
-        .name = launch.name, .block = launch.block, .steps = formula_of(launch.steps, inputs_)};
+    runtime::Launch result{.name = launch.name,
+                           .block = launch.block,
+                           .steps = formula_of(launch.steps, inputs_),
+                           .only_copies = launch.only_copies};
     for (size_t axis = 0; axis < launch.grid.size(); ++axis)
       result.grid[axis] = formula_of(launch.grid[axis], inputs_);
-    for (const ir::Buffer& buffer : launch.buffers) result.buffers.push_back(place_of(buffer));
+    for (const ir::Buffer& buffer : launch.buffers) result.buffers.push_back(places_.at(buffer));
     if (has_access_flags_) result.unread = unread_buffers(launch);
     for (const auto& [var, value] : launch.parameters) {
       const int bytes = ir::is_index(var) ? launch.index_bits / 8 : size_of(var->dtype());

@@ -31,7 +31,12 @@ void let_launches_start_early(const ir::Program& program, llvm::Module& module) 
   const std::vector<ir::Launch>& launches = program.launches;
   // From the last back, so that each kernel waits before it lets the next one start.
   for (size_t n = launches.size(); n-- > 1;) {
-    if (!may_start_early(launches[n - 1], launches[n])) continue;
+    const auto starts_or_ends_here = [&](const ir::LaunchLoop& loop) {
+      return loop.first == n || loop.last + 1 == n;
+    };
+    if (!may_start_early(launches[n - 1], launches[n]) ||
+        std::ranges::any_of(program.loops, starts_or_ends_here))
+      continue;
     llvm::Function& kernel = *module.getFunction(launches[n].name);
     begin_with(*module.getFunction(launches[n - 1].name), "griddepcontrol.launch_dependents;");
     begin_with(kernel, "griddepcontrol.wait;");

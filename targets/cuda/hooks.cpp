@@ -42,9 +42,10 @@ int blocks_to_fit(const ir::Launch& launch, const Machine& machine) {
 class Hooks final : public codegen::LlvmTarget {
  public:
   Hooks(llvm::Module& module, const Machine& machine, int ptx_version)
-      : LlvmTarget(
-            module,
-            {.global_space = 1, .has_narrow_fma = machine.has_tma, .has_async_copy = machine.has_async_copy}),
+      : LlvmTarget(module, {.global_space = 1,
+                            .has_narrow_fma = machine.has_tma,
+                            .has_async_copy = machine.has_async_copy,
+                            .device_scope = "device"}),
         machine_(machine),
         ptx_version_(ptx_version) {}
 
@@ -196,7 +197,8 @@ class Hooks final : public codegen::LlvmTarget {
       operands[1] = b.CreateMaximum(b.CreateMinimum(operands[1], real(0x1p64)), real(-0x1p64));
     const std::string types(operands.size(), is_f64 ? 'd' : 'f');
     Value* result = call_library("_Z" + std::to_string(name.size()) + name + types, operands);
-    const bool is_odd = op == ir::Op::Sin || op == ir::Op::Erf;
+    constexpr std::array odd = {ir::Op::Sin, ir::Op::Erf, ir::Op::Tan, ir::Op::Log1p, ir::Op::Expm1};
+    const bool is_odd = std::ranges::count(odd, op) > 0;
     return is_f64 && is_odd ? b.CreateSelect(b.CreateFCmpOEQ(x, real(0)), x, result) : result;
   }
 

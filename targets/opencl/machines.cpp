@@ -51,6 +51,7 @@ std::optional<Machine> find_machine(std::string_view name) {
   if (!machine) return machine;
   machine->name = name;
   machine->has_shuffles = machine->has_async_copy = machine->has_ldmatrix = machine->has_tma = false;
+  machine->blocks_make_progress = false;
   machine->honours_schedule_fences = false;
   machine->costs.steady_ring_trips = 0;
   machine->matrix_instructions.clear();

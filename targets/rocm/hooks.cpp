@@ -32,7 +32,10 @@ constexpr int swizzle_xor(int mask) { return mask << 10 | 0x1f; }
 class Hooks final : public codegen::LlvmTarget {
  public:
   Hooks(llvm::Module& module, const Machine& machine)
-      : LlvmTarget(module, {.wave_size = machine.wave_size, .global_space = 1, .has_scalar_base = true}),
+      : LlvmTarget(module, {.wave_size = machine.wave_size,
+                            .global_space = 1,
+                            .has_scalar_base = true,
+                            .device_scope = "agent"}),
         generation_(isa_version(machine) / 1000),
         is_rdna_(generation_ >= 10) {}
 

@@ -11,7 +11,7 @@
 // docs/deployment.md has the layout.
 namespace lanewise::runtime {
 
-inline constexpr uint64_t file_format = 1;
+inline constexpr uint64_t file_format = 2;
 
 std::string join_sections(std::span<const std::string> sections);
 /// Throws Error, naming `source`, if the bytes are foreign, truncated, damaged or newer.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "ir/support/scalar.h"
 #include "targets/runtime/launcher.h"
 #include "targets/runtime/memory_checks.h"
 #include "targets/runtime/scratch.h"
@@ -81,7 +82,7 @@ void KernelState::read_strides(CallArguments arguments, int64_t* inputs) const {
     for (int d = 0; d < array->rank; ++d)
       inputs[numbers_.stride(n, d)] = array->shape[d] > 1 ? array->strides[d] : 0;
   }
-  inputs[numbers_.step()] = 0;
+  std::fill(inputs + numbers_.step(), inputs + numbers_.count(), 0);
 }
 
 void KernelState::call(CallArguments arguments, const Stream& stream, bool launch) {
@@ -108,6 +109,10 @@ void KernelState::call(CallArguments arguments, const Stream& stream, bool launc
   }
 
   read_strides(arguments, inputs.data());
+  for (size_t n = 0; n < arguments.size(); ++n) {
+    if (const ArgumentInfo& argument = contract.arguments[n]; argument.role == ArgumentInfo::Role::scalar)
+      inputs[numbers_.origin(n)] = ir::read_scalar(argument.dtype, &scalars[n]).integer;
+  }
   const size_t chosen = choose_variant(arrangement.packed, inputs.data());
   if (arrangement.has_write_only) [[unlikely]]
     check_readable(contract, arguments, driver, variant(chosen));

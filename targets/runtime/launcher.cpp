@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ir/support/interrupt.h"
+#include "ir/support/nested_loops.h"
 #include "targets/runtime/scratch.h"
 
 namespace lanewise::runtime {
@@ -44,11 +46,13 @@ class Buffers {
 
   /// Releasing early lets a long chain of stages run in the memory of a few.
   void release_after(int launch) {
-    for (const int buffer : call_.variant.launches[launch].buffers) {
-      const int n = buffer - static_cast<int>(call_.arguments.size());
-      if (n >= 0 && call_.variant.workspace[n].last == launch) release(n);
+    for (size_t n = released_; n < acquired_; ++n) {
+      if (call_.variant.workspace[n].last <= launch) release(n);
     }
+    while (released_ < acquired_ && workspace_[released_] == nullptr) ++released_;
   }
+
+  void swap(const std::array<int, 2>& pair) { std::swap(pointers_[pair[0]], pointers_[pair[1]]); }
 
  private:
   void release(size_t n) {
@@ -59,7 +63,7 @@ class Buffers {
   const ReadyCall& call_;
   Scratch<void*> pointers_;
   void** workspace_;
-  size_t acquired_ = 0;
+  size_t acquired_ = 0, released_ = 0;
 };
 
 bool is_empty(const Grid& grid) { return std::ranges::min(grid) <= 0; }
@@ -73,6 +77,15 @@ Grid grid_of(const ReadyCall& call, const Launch& launch) {
         call.contract.name, grid[axis], "xyz"[axis], launch.name, call.variant.max_grid[axis]));
   }
   return grid;
+}
+
+/// A call passes the very same array for the two, or else arrays that do not overlap.
+bool copies_to_itself(const ReadyCall& call, const Launch& launch) {
+  if (launch.only_copies < 0) return false;
+  const ArrayView &output = *call.arguments[launch.only_copies].array(),
+                  &input = *call.arguments[call.contract.arguments[launch.only_copies].in_place_of].array();
+  return pointer_to(output) == pointer_to(input) &&
+         (output.device.kind != DeviceKind::opencl || output.byte_offset == input.byte_offset);
 }
 
 TensorView view_of(const ReadyCall& call, const Launch::TensorMap& map, void* data) {
@@ -120,11 +133,23 @@ void run_launches(const ReadyCall& call) {
   if (!call.variant.workspace.empty()) call.driver.require_workspace(call.stream);
 
   Buffers buffers(call);
-  for (int n = 0; n < std::ssize(launches); ++n) {
-    buffers.acquire_before(n);
-    if (!is_empty(grids[n])) run_launch(call, n, grids[n], buffers);
-    buffers.release_after(n);
-  }
+  int depth = 0;
+  const auto run = [&](size_t n) {
+    buffers.acquire_before(static_cast<int>(n));
+    if (!is_empty(grids[n]) && !copies_to_itself(call, launches[n])) run_launch(call, n, grids[n], buffers);
+    if (depth == 0) buffers.release_after(static_cast<int>(n));
+  };
+  const auto repeat = [&](const LaunchLoop& loop, const auto& body) {
+    ++depth;
+    for (int64_t step = 0, steps = loop.steps(call.inputs); step < steps; ++step) {
+      InterruptScope::check();
+      call.inputs[loop.step] = step;
+      body();
+      for (const auto& pair : loop.swaps) buffers.swap(pair);
+    }
+    --depth;
+  };
+  ir::run_nested(call.variant.loops, 0, launches.size(), run, repeat);
 }
 
 }  // namespace lanewise::runtime

@@ -13,8 +13,8 @@ struct ReadyCall {
   Driver& driver;
   void* stream;
   CallArguments arguments;
-  const int64_t* inputs;  // as InputNumbers orders them
-  int64_t& step;          // one of the inputs
+  int64_t* inputs;  // as InputNumbers orders them
+  int64_t& step;    // one of the inputs
   const int64_t* scalars;
 };
 

@@ -22,7 +22,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelHeader, target, kind, contract)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch::Parameter, scalar, index, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch::TensorMap, buffer, element_bytes, shape, strides, box)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Launch, name, buffers, parameters, block, grid, steps,
-                                                tensor_maps, unread)
+                                                tensor_maps, unread, only_copies)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LaunchLoop, steps, first, last, step, swaps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workspace, bytes, first, last)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Variant, packed, condition, max_grid, workspace, launches)
 
@@ -87,7 +88,9 @@ std::string encode_kernel(const SavedKernel& kernel) {
   return encode([&](Sections& sections) {
     json manifest = kernel.header;
     for (const Variant& variant : kernel.variants) {
-      manifest["variants"].emplace_back(variant)["compiled"] = describe(variant.compiled, sections);
+      json& entry = manifest["variants"].emplace_back(variant);
+      entry["compiled"] = describe(variant.compiled, sections);
+      entry["loops"] = variant.loops;
     }
     return manifest;
   });
@@ -97,8 +100,9 @@ SavedKernel decode_kernel(std::string_view bytes, std::string_view source) {
   return decode(bytes, source, [&](const json& manifest, Sections& sections) {
     SavedKernel kernel{.header = manifest.get<KernelHeader>()};
     for (const json& entry : manifest.at("variants")) {
-      kernel.variants.emplace_back(entry.get<Variant>()).compiled =
-          take_compiled(entry.at("compiled"), sections);
+      Variant& variant = kernel.variants.emplace_back(entry.get<Variant>());
+      variant.compiled = take_compiled(entry.at("compiled"), sections);
+      variant.loops = entry.value("loops", variant.loops);  // format 1 has none
     }
     if (!is_consistent(kernel)) refuse_loading(source, "it is damaged: its parts do not fit together");
     return kernel;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "targets/runtime/driver.h"
 #include "targets/runtime/saved.h"
@@ -65,10 +66,28 @@ bool is_consistent(const Contract& contract, const Variant& variant, size_t inpu
            all_valid(map.shape, inputs) && all_valid(map.strides, inputs);
   };
   const int64_t shared_bytes = variant.compiled.launches[index].dynamic_shared_bytes;
+  if (const int output = launch.only_copies;
+      output != -1 &&
+      (!is_index(output, count) || is_scalar(output) || contract.arguments[output].in_place_of < 0 ||
+       is_scalar(contract.arguments[output].in_place_of)))
+    return false;
   return all_of(launch.buffers, is_buffer) && all_of(launch.parameters, is_parameter) &&
          all_of(launch.tensor_maps, is_map) && all_of(launch.block, is_positive_int) &&
          all_valid(launch.grid, inputs) && launch.steps.is_valid(inputs) &&
          (shared_bytes == 0 || is_positive_int(shared_bytes));
+}
+
+bool is_consistent(const Contract& contract, const Variant& variant, const LaunchLoop& loop) {
+  const InputNumbers numbers(contract);
+  const auto is_held = [&](int64_t buffer) {
+    const int64_t n = buffer - std::ssize(contract.arguments);
+    return is_index(n, variant.workspace.size()) &&
+           std::cmp_less_equal(variant.workspace[n].first, loop.first) &&
+           std::cmp_less_equal(loop.last, variant.workspace[n].last);
+  };
+  return loop.first <= loop.last && loop.last < variant.launches.size() && loop.step > numbers.step() &&
+         loop.step < numbers.count() && loop.steps.is_valid(numbers.count()) &&
+         all_of(loop.swaps, [&](const auto& pair) { return all_of(pair, is_held); });
 }
 
 }  // namespace
@@ -82,6 +101,9 @@ bool is_consistent(const SavedKernel& kernel) {
     if (!variant.condition.is_valid(inputs) || variant.launches.size() != variant.compiled.launches.size())
       return false;
     if (!std::ranges::is_sorted(variant.workspace, {}, &Workspace::first)) return false;
+    if (!all_of(variant.loops,
+                [&](const LaunchLoop& loop) { return is_consistent(contract, variant, loop); }))
+      return false;
     for (int n = 0; n < std::ssize(variant.launches); ++n) {
       if (!is_consistent(contract, variant, inputs, n)) return false;
     }

@@ -4,13 +4,15 @@
 #include <string>
 #include <vector>
 
+#include "ir/support/limits.h"
 #include "targets/compiled.h"
 #include "targets/runtime/contract.h"
 
 namespace lanewise::runtime {
 
 /// Numbers the inputs of a variant's formulas: the sizes; then each array's strides and origin; then the
-/// step. An origin counts the bytes from the start of an OpenCL buffer to the array's first one.
+/// step of a launch, and that of each loop around it. An origin counts the bytes from the start of an OpenCL
+/// buffer to the array's first one. An integer scalar has its value there.
 class InputNumbers {
  public:
   explicit InputNumbers(const Contract& contract) : starts_{contract.sizes.size()} {
@@ -22,7 +24,8 @@ class InputNumbers {
   }
   [[nodiscard]] size_t origin(size_t argument) const { return starts_[argument + 1] - 1; }
   [[nodiscard]] size_t step() const { return starts_.back(); }
-  [[nodiscard]] size_t count() const { return step() + 1; }
+  [[nodiscard]] size_t loop_step(size_t depth) const { return step() + 1 + depth; }
+  [[nodiscard]] size_t count() const { return loop_step(ir::limits::repetition_depth); }
 
  private:
   std::vector<size_t> starts_;
@@ -51,6 +54,15 @@ struct Launch {
   Formula steps;
   std::vector<TensorMap> tensor_maps;
   std::vector<int> unread;  // those of `buffers` that it is known only to write
+  int only_copies = -1;     // this output from its in-place input, so it is skipped if they are one array
+};
+
+/// The launches from `first` to `last` run `steps` times, and pairs of workspace swap after each.
+struct LaunchLoop {
+  Formula steps;
+  size_t first = 0, last = 0;
+  size_t step = 0;  // the input that counts
+  std::vector<std::array<int, 2>> swaps;
 };
 
 /// Memory that is held from before the launch `first` until after the launch `last`.
@@ -66,6 +78,7 @@ struct Variant {
   std::array<int64_t, 3> max_grid = {};
   std::vector<Workspace> workspace;  // in order of `first`
   std::vector<Launch> launches;
+  std::vector<LaunchLoop> loops;  // in order of `first`
   targets::Compiled compiled;
 };
 

@@ -86,12 +86,12 @@ class Migration {
  private:
   void add_compute(const ir::Buffer& compute) {
     ir::Definition definition = *compute->definition;
-    definition.value = migrate(definition.value);
+    Expr& value = definition.values[0] = migrate(definition.values[0]);
     // Only data or a cast makes a compute f64, and a recurrence declares its type.
-    if (compute->dtype == f64 || definition.self)
-      definition.value = in_own_type(compute->definition->value, definition.value);
+    if (compute->dtype == f64 || !definition.selves.empty())
+      value = in_own_type(compute->definition->values[0], value);
     ir::BufferNode earlier = *compute;
-    earlier.dtype = definition.value->dtype();
+    earlier.dtype = value->dtype();
     earlier.definition = std::make_shared<ir::Definition>(std::move(definition));
     computes_[compute] = ir::make_buffer(std::move(earlier));
   }
@@ -124,6 +124,11 @@ class Migration {
 std::vector<std::string> earlier_fingerprints(const Schedule& schedule) {
   // A formula does not show whether its 64 bits come of the type rules, or of a cast that had them then too.
   const Schedule unscheduled = schedule.unscheduled();
+  const auto is_newer = [](const Tensor& tensor) {
+    const auto& definition = tensor.buffer()->definition;
+    return definition && (definition->values.size() > 1 || !ir::formula_of(tensor.buffer()).defined());
+  };
+  if (std::ranges::any_of(unscheduled.tensors(), is_newer)) return {};
   return {fingerprint(unscheduled, Migration(unscheduled, false).computes()),
           fingerprint(unscheduled, Migration(unscheduled, true).computes())};
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "ir/nest/footprint.h"
 #include "ir/reducer_structure.h"
 #include "ir/visit.h"
 #include "targets/runtime/digest.h"
@@ -29,6 +30,13 @@ class Fingerprint {
       const DType type = plan.bindings[n].buffer ? hashed(plan.bindings[n].buffer)->dtype : argument.dtype;
       text_ += fmt::format("{} {} {};", name_of(type), hashes_of(argument.shape), argument.in_place_of);
     }
+    for (size_t n = 0; n < plan.repetitions.size(); ++n) {
+      const ir::Repetition& repetition = plan.repetitions[n];
+      hashes_[repetition.step] = fmt::format("step {}", n);
+      text_ += fmt::format("{} steps", hashes_of({repetition.steps}));
+      for (const ir::Buffer& next : repetition.nexts)
+        text_ += fmt::format(" to {};", tensors_.at(hashed(next)));
+    }
     for (const Tensor& tensor : unscheduled.tensors()) {
       if (tensor.buffer()->definition) add_compute(hashed(tensor.buffer()));
     }
@@ -45,14 +53,22 @@ class Fingerprint {
   void add_compute(const ir::Buffer& compute) {
     const ir::Definition& definition = *compute->definition;
     const size_t place = tensors_.at(compute);
-    if (definition.self) tensors_[definition.self] = place;
+    for (size_t n = 0; n < definition.selves.size(); ++n)
+      tensors_[definition.selves[n]] = n == compute->member ? place : tensors_.size() + n;
+    const ir::Exprs expressions = ir::expressions_of(definition);
+    if (definition.scatter) label(definition.scatter->positions, fmt::format("position in {}", place));
     label(definition.axes, fmt::format("axis of {}", place));
-    ir::for_each_node(definition.value, [&](const ir::Expr& e) {
+    ir::for_each_node(expressions, [&](const ir::Expr& e) {
       if (e->op == ir::Op::Reduce)
         label(ir::reduction_of(e).axes, fmt::format("axis of reduction {}", reductions_++));
     });
     text_ += fmt::format("{} {} {} {} {};", place, hashes_of(compute->shape), definition.ordered_axis,
-                         definition.reversed, hashes_of({definition.value}));
+                         definition.reversed, hashes_of(expressions));
+    if (definition.values.size() > 1) text_ += fmt::format("member {};", compute->member);
+    if (definition.scan) text_ += fmt::format("scan {};", structure_of(*definition.scan));
+    if (definition.scatter)
+      text_ += fmt::format("scatter {} {};", name_of(definition.scatter->atomic.value_or(ir::Op::Const)),
+                           hashes_of(ir::Region{definition.axes}.extents()));
   }
 
   std::string hashes_of(const ir::Exprs& list) {

@@ -57,7 +57,7 @@ Kernel build(const Schedule& unscheduled, std::string_view target, const std::fi
 
 Kernel build(const Arguments& arguments, std::string_view target, const std::filesystem::path& records,
              const BuildOptions& options) {
-  return build(Schedule(arguments), target, records, options);
+  return build(Schedule(arguments, {options.in_place}), target, records, options);
 }
 
 }  // namespace lanewise

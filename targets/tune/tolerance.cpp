@@ -19,8 +19,8 @@ double rounding_of(DType type) {
 
 /// Whether a last bit in an operand of `e` can change it by a step.
 bool is_discontinuous(const ir::Expr& e) {
-  const bool takes_steps =
-      e->op == ir::Op::Floor || e->op == ir::Op::Ceil || e->op == ir::Op::Round || !is_float(e->dtype());
+  const bool takes_steps = e->op == ir::Op::Floor || e->op == ir::Op::Ceil || e->op == ir::Op::Round ||
+                           e->op == ir::Op::Trunc || !is_float(e->dtype());
   return takes_steps && std::ranges::any_of(e->args, [](const ir::Expr& operand) {
            const bool is_exact = operand->args.empty() || (operand->buffer && !operand->buffer->definition);
            return is_float(operand->dtype()) && !is_exact;
@@ -34,7 +34,10 @@ Tolerance tolerance_of(const Schedule& schedule, Precision precision) {
   Tolerance tolerance;
   for (const Tensor& tensor : unscheduled.tensors()) {
     if (!tensor.buffer()->definition) continue;
-    ir::for_each_node(tensor.buffer()->definition->value, [&](const ir::Expr& e) {
+    ir::Exprs evaluated = ir::expressions_of(*tensor.buffer()->definition);
+    if (const ir::ReducerRef& scan = tensor.buffer()->definition->scan)
+      evaluated.insert(evaluated.end(), scan->combined.begin(), scan->combined.end());
+    ir::for_each_node(evaluated, [&](const ir::Expr& e) {
       if (!e->buffer && !e->args.empty())
         tolerance.relative = std::max(tolerance.relative, rounding_of(e->dtype()));
       if (is_discontinuous(e)) tolerance.outliers = flipped_share;

@@ -24,6 +24,25 @@ def target(request):
     return present(request.param)
 
 
+@pytest.fixture(
+    params=[
+        "simulate:cuda:sm_90",
+        "simulate:rocm:gfx942",
+        "simulate:opencl:amd",
+        "host",
+        "opencl",
+        "cuda",
+        "rocm",
+    ]
+)
+def run(request):
+    """Calls a schedule, or a list of arguments, in the interpreter or on a device."""
+    if request.param.startswith("simulate:"):
+        return lambda s, *arrays: lw.simulate(s, *arrays, target=request.param.removeprefix("simulate:"))
+    device = present(request.param)
+    return lambda s, *arrays: lw.build(s, device)(*arrays)
+
+
 @pytest.fixture
 def opencl():
     return present("opencl")

@@ -15,7 +15,11 @@ import lanewise as lw
 from lanewise import _native
 
 STUB = ast.parse(Path(lw.__file__).with_name("_native.pyi").read_text())
-CLASSES = [(node, getattr(_native, node.name)) for node in STUB.body if isinstance(node, ast.ClassDef)]
+CLASSES = [
+    (node, getattr(_native, node.name))
+    for node in STUB.body
+    if isinstance(node, ast.ClassDef) and node.name[0] != "_"
+]
 SCOPES = [(STUB, _native)] + [(node, kind) for node, kind in CLASSES if not issubclass(kind, enum.Enum)]
 
 

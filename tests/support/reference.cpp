@@ -60,26 +60,119 @@ class Evaluator {
     return contents;
   }
 
-  /// The computes that it reads must have been defined.
+  /// Defines `buffer`, and before it all that it reads.
   void define(const Buffer& buffer) {
-    const Definition& definition = *buffer->definition;
-    Contents& contents = allocate(buffer);
-    if (definition.self) aliases_[definition.self] = buffer;
-    const Nodes indices = nodes(definition.axes);
-    std::vector<Sweep> sweeps;
-    for (int d = 0; d < std::ssize(indices); ++d) {
-      const bool is_ordered = d == definition.ordered_axis;
-      sweeps.insert(is_ordered ? sweeps.begin() : sweeps.end(),
-                    {indices[d], contents.shape[d], is_ordered && definition.reversed});
+    for (const Buffer& compute : undefined_sources(buffer)) {
+      if (defined_.contains(compute)) continue;
+      if (compute->definition->repetition) repeat(*compute->definition->repetition);
+      evaluate(compute);
     }
-    Node& element = *node(definition.value);
-    for_each_point(sweeps, [&] { contents.elements[offset(contents, indices, buffer)] = value(element); });
   }
 
   [[nodiscard]] const Elements& elements(const Buffer& buffer) const { return tensors_.at(buffer).elements; }
   [[nodiscard]] bool exact() const { return exact_; }
 
  private:
+  /// In the order in which they were made, without those inside a repetition that is still to run.
+  std::vector<Buffer> undefined_sources(const Buffer& buffer) const {
+    std::map<uint64_t, Buffer> found;
+    for (std::vector<Buffer> pending = {buffer}; !pending.empty();) {
+      const Buffer next = std::move(pending.back());
+      pending.pop_back();
+      if (!next->definition || defined_.contains(next) || !found.emplace(next->serial, next).second) continue;
+      if (!next->definition->repetition)
+        std::ranges::copy(sources_of(*next->definition), std::back_inserter(pending));
+    }
+    std::vector<Buffer> computes;
+    for (const auto& [serial, compute] : found) computes.push_back(compute);
+    return computes;
+  }
+
+  void repeat(const Repetition& repetition) {
+    const auto forget = [&](bool states_too) {
+      std::erase_if(defined_, [&](const Buffer& compute) {
+        return std::ranges::count(compute->definition->open_steps, repetition.step) > 0 &&
+               (states_too || compute->definition->state_of != repetition.step);
+      });
+    };
+    forget(true);
+    for (const Buffer& state : repetition.states) define(state);
+    for (int64_t step = 0, steps = value(*node(repetition.steps)).integer; step < steps; ++step) {
+      set(repetition.step, {step});
+      for (const Buffer& next : repetition.nexts) define(next);
+      for (size_t n = 0; n < repetition.states.size(); ++n)
+        tensors_.at(repetition.states[n]).elements = tensors_.at(repetition.nexts[n]).elements;
+      forget(false);
+    }
+  }
+
+  std::vector<Sweep> sweeps_of(const Exprs& axes, int ordered_axis = -1, bool reversed = false) {
+    std::vector<Sweep> sweeps;
+    for (int d = 0; d < std::ssize(axes); ++d) {
+      sweeps.insert(
+          d == ordered_axis ? sweeps.begin() : sweeps.end(),
+          {node(axes[d]), value(*node(axes[d]->var->extent)).integer, d == ordered_axis && reversed});
+    }
+    return sweeps;
+  }
+
+  void evaluate(const Buffer& buffer) {
+    const Definition& definition = *buffer->definition;
+    defined_.insert(buffer);
+    epoch_ = ++now_;
+    for (auto& [reduction, fold] : folds_) fold.known.clear();
+    if (definition.scatter) return scatter(buffer);
+    std::vector<Sweep> sweeps = sweeps_of(definition.axes, definition.ordered_axis, definition.reversed);
+    if (definition.scan) return scan(buffer, sweeps);
+    // A recurrence reads itself under other names.
+    const std::vector<Buffer> targets = definition.selves.empty() ? std::vector{buffer} : definition.selves;
+    std::vector<Contents*> contents;
+    for (const Buffer& target : targets) contents.push_back(&allocate(target));
+    const Nodes indices = nodes(definition.axes),
+                elements = nodes(definition.selves.empty() ? Exprs{definition.values[buffer->member]}
+                                                           : definition.values);
+    for_each_point(sweeps, [&] {
+      for (size_t n = 0; n < targets.size(); ++n)
+        contents[n]->elements[offset(*contents[n], indices, buffer)] = value(*elements[n]);
+    });
+    if (!definition.selves.empty()) tensors_[buffer] = *contents[buffer->member];
+  }
+
+  void scan(const Buffer& buffer, std::span<const Sweep> sweeps) {
+    const Definition& definition = *buffer->definition;
+    Contents& contents = allocate(buffer);
+    const Nodes indices = nodes(definition.axes);
+    const Fold fold = fold_of({definition.scan, definition.values});
+    Elements totals, terms(fold.terms.size());
+    for_each_point(sweeps.subspan(1), [&] {
+      totals.clear();
+      for (Node* identity : fold.identity) totals.push_back(value(*identity));
+      for_each_point(sweeps.first(1), [&] {
+        accumulate(fold, 0, totals, terms);
+        contents.elements[offset(contents, indices, buffer)] = totals[buffer->member];
+      });
+    });
+  }
+
+  void scatter(const Buffer& buffer) {
+    const Definition& definition = *buffer->definition;
+    const Scatter& writes = *definition.scatter;
+    Contents& contents = allocate(buffer);
+    const auto element = [&](const Exprs& place) -> Scalar& {
+      return contents.elements[offset(contents, nodes(place), buffer)];
+    };
+    if (writes.initial.defined())
+      for_each_point(sweeps_of(writes.positions),
+                     [&] { element(writes.positions) = value(*node(writes.initial)); });
+    for_each_point(sweeps_of(definition.axes), [&] {
+      if (value(*node(writes.mask)).integer == 0) return;
+      Scalar& place = element(definition.indices);
+      const Scalar given = value(*node(definition.values[0]));
+      place = writes.atomic ? apply(*writes.atomic, buffer->dtype, buffer->dtype, std::array{place, given})
+                            : given;
+    });
+  }
+
   Nodes nodes(const Exprs& list) {
     Nodes result;
     for (const Expr& e : list) result.push_back(node(e));
@@ -100,8 +193,7 @@ class Evaluator {
         if (std::ranges::count(fresh.variables, var) == 0) fresh.variables.push_back(var);
       }
     }
-    if (e->op == Op::Load)
-      fresh.tensor = &tensors_.at(aliases_.try_emplace(e->buffer, e->buffer).first->second);
+    if (e->op == Op::Load) fresh.tensor = &tensors_.at(e->buffer);
     if (e->op == Op::Reduce) {
       const Fold& fold = folds_[e] = fold_of(reduction_of(e));
       for (Node* axis : fold.axes) std::erase(fresh.variables, axis);
@@ -169,7 +261,7 @@ class Evaluator {
 
   Scalar value(Node& node) {
     if (node.args.empty()) return node.value;
-    bool is_stale = node.time == 0;
+    bool is_stale = node.time < epoch_;
     for (const Node* var : node.variables) is_stale |= var->time > node.time;
     if (is_stale) {
       node.value = compute(node);
@@ -207,7 +299,7 @@ class Evaluator {
     const Scalar result =
         apply(e->op, e->dtype(), e->args.back()->dtype(), std::span(operands).first(node.args.size()));
     if (is_float(e->dtype()) && e->op != Op::Cast) {
-      const bool approximates = e->op == Op::Pow || (e->op >= Op::Rsqrt && e->op <= Op::Erf);
+      const bool approximates = is_library_function(e->op);
       exact_ = exact_ && !approximates && is_small_and_coarse(result.real);
     }
     return result;
@@ -215,26 +307,11 @@ class Evaluator {
 
   std::unordered_map<Expr, Node> nodes_;
   std::unordered_map<Expr, Fold> folds_;
-  std::unordered_map<Buffer, Buffer> aliases_;  // a recurrence reads itself under another name
+  std::unordered_set<Buffer> defined_;
   std::unordered_map<Buffer, Contents> tensors_;
-  int64_t now_ = 0;
+  int64_t now_ = 0, epoch_ = 1;  // no value from before the epoch is good, since a tensor may have changed
   bool exact_ = true;
 };
-
-/// Those that the arguments need, in the order in which they were made.
-std::vector<Buffer> computes_of(const Plan& plan) {
-  std::map<uint64_t, Buffer> found;
-  std::vector<Buffer> pending, computes;
-  for (const Binding& binding : plan.bindings) pending.push_back(binding.buffer);
-  while (!pending.empty()) {
-    const Buffer next = std::move(pending.back());
-    pending.pop_back();
-    if (!next || !next->definition || !found.emplace(next->serial, next).second) continue;
-    for (const Expr& read : loads_in(next->definition->value)) pending.push_back(read->buffer);
-  }
-  for (const auto& [serial, compute] : found) computes.push_back(compute);
-  return computes;
-}
 
 }  // namespace
 
@@ -247,9 +324,10 @@ Reference evaluate_definition(const Plan& plan, const std::vector<int64_t>& size
     if (role(n) == Argument::Role::scalar) evaluator.set(plan.bindings[n].scalar, arguments[n].at(0));
     if (role(n) == Argument::Role::input) evaluator.allocate(plan.bindings[n].buffer).elements = arguments[n];
   }
-  for (const Buffer& compute : computes_of(plan)) evaluator.define(compute);
   for (size_t n = 0; n < arguments.size(); ++n) {
-    if (role(n) == Argument::Role::output) arguments[n] = evaluator.elements(plan.bindings[n].buffer);
+    if (role(n) != Argument::Role::output) continue;
+    evaluator.define(plan.bindings[n].buffer);
+    arguments[n] = evaluator.elements(plan.bindings[n].buffer);
   }
   return {std::move(arguments), evaluator.exact()};
 }

@@ -40,6 +40,7 @@ class StoreCombiner {
           [&](const AsyncCopy& copy) {
             add({{copy.buffer, copy.indices, copy.source, copy.predicate}, n, true});
           },
+          [&](const Atomic& atomic) { flush(atomic.buffer); },
           [&](const If& ragged_load) { flush(written_by(ragged_load.then)); }, [](const auto&) {});
     }
     while (!pending_.empty()) flush(pending_.begin()->first);

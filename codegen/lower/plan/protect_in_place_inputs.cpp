@@ -1,9 +1,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "codegen/analysis/vector_access.h"
 #include "codegen/lower/passes.h"
-#include "codegen/lower/plan/added_stages.h"
 #include "ir/reducer.h"
 #include "ir/visit.h"
 
@@ -58,6 +56,17 @@ bool is_needed_by_other_threads(const PlanIndex& index, const Stage& writer, con
          (is_steered_by(writer, input) && may_repeat_points(index, writer));
 }
 
+/// A scatter fills its tensor before it runs. Its points may then read only what they alone overwrite, and
+/// only if the fill has left that as it was.
+bool is_safe_in_scatter(const Stage& stage, const Result& result, const Expr& read) {
+  const Scatter& scatter = *result.scatter;
+  if (std::ranges::equal(read->indices(), scatter.positions)) return true;
+  return stage.results.size() == 1 && !scatter.atomic &&
+         scatter.initial == load(read->buffer, scatter.positions) &&
+         std::ranges::equal(read->indices(), result.indices) &&
+         !any_reads({&scatter.mask, 1}, read->buffer) && !any_reads(all_terms(stage), read->buffer);
+}
+
 /// True if each element of `input` is read only by earlier launches, or by the point that then overwrites it.
 bool may_overwrite(const Plan& plan, const Buffer& output, const Buffer& input) {
   const PlanIndex index(plan);
@@ -67,7 +76,7 @@ bool may_overwrite(const Plan& plan, const Buffer& output, const Buffer& input) 
            &index.root_of(*index.owner(cache.attachment.at)) == &writer;
   };
   const bool is_written_by_other_threads =
-      writer.write_cache && writer.write_cache->space == shared && reads(writer, input);
+      writer.write_cache && writer.write_cache->space == shared && !scatters(writer) && reads(writer, input);
   if (is_written_by_other_threads || std::ranges::any_of(plan.caches, is_read_by_other_threads)) return false;
   if (is_needed_by_other_threads(index, writer, input)) return false;
   return std::ranges::all_of(plan.stages, [&](const Stage& stage) {
@@ -76,21 +85,12 @@ bool may_overwrite(const Plan& plan, const Buffer& output, const Buffer& input) 
     if (&index.root_of(stage) < &writer && !may_run_later) return true;
     return std::ranges::all_of(loads_in(stage), [&](const Expr& read) {
       if (read->buffer != input) return true;
-      return &stage == &writer && !may_run_later && stage.results.size() == 1 &&
-             std::ranges::equal(read->indices(), stage.results[0].indices);
+      if (&stage != &writer || may_run_later) return false;
+      const Result& result = *std::ranges::find(stage.results, output, &Result::buffer);
+      if (result.scatter) return is_safe_in_scatter(stage, result, read);
+      return stage.results.size() == 1 && std::ranges::equal(read->indices(), result.indices);
     });
   });
-}
-
-Stage copy_stage(const Buffer& from, const Buffer& to) {
-  auto [stage, all, block, thread, lane] = begin_stage(to->name, from->shape);
-  const Exprs indices = spatial_variables(stage);
-  stage.results = {{to, indices, load(from, indices)}};
-  if (!indices.empty()) {
-    stage.rewrites = {
-        all, Split{all.whole, {block, thread, lane}, {inferred_factor, 128, widest_lanes(from->dtype)}}};
-  }
-  return stage;
 }
 
 }  // namespace
@@ -115,7 +115,9 @@ Plan protect_in_place_inputs(Plan plan) {
       cache.source = saved;
       cache.must_copy = true;
     }
-    plan.stages.insert(plan.stages.begin(), copy_stage(input, saved));
+    Exprs positions;
+    for (const Expr& extent : input->shape) positions.push_back(loop_variable("i", extent));
+    plan.stages.insert(plan.stages.begin(), fill_stage(saved, positions, load(input, positions)));
   }
   return plan;
 }

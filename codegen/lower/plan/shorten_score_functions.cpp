@@ -91,8 +91,7 @@ Plan shorten_score_functions(Plan plan) {
   const PlanIndex index(plan);
   for (const Stage& root : plan.stages) {
     if (root.attachment) continue;
-    const bool is_online = std::ranges::any_of(
-        root.companions, [](const Companion& companion) { return !companion.rescalings.empty(); });
+    const bool is_online = std::ranges::any_of(root.companions, &Companion::is_running);
     const bool is_coarse = has_coarse_weights(root);
     for (const Stage* member : stages_in_launch(index, root)) {
       const IsScore is_score = [&](const Expr& e) {

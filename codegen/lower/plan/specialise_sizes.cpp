@@ -46,7 +46,7 @@ Plan specialise_sizes(Plan plan, const SizeFacts& facts) {
     if (facts.specialised.contains(e)) return facts.specialised.at(e);
     const Expr& extent = e->var->extent;
     if (!extent.defined() || extent->op == Op::Const) return e;
-    return loop_variable(e->var->name, substitute(extent, facts.specialised));
+    return (is_step(e) ? step_variable : loop_variable)(e->var->name, substitute(extent, facts.specialised));
   });
 
   for (Binding& binding : plan.bindings) binding.buffer = resized(binding.buffer);
@@ -55,10 +55,17 @@ Plan specialise_sizes(Plan plan, const SizeFacts& facts) {
     stage = map_expressions(std::move(stage), [&](const Expr& e) { return specialise(e); });
     for (Result& result : stage.results) {
       result.buffer = resized(result.buffer);
+      if (result.scatter) continue;
       for (Expr& index : result.indices) index = specialise(index);
     }
   }
   for (Cache& cache : plan.caches) cache.source = resized(cache.source);
+  for (Repetition& repetition : plan.repetitions) {
+    repetition.step = specialise(repetition.step);
+    repetition.steps = specialise(repetition.steps);
+    for (auto* tensors : {&repetition.states, &repetition.nexts})
+      std::ranges::transform(*tensors, tensors->begin(), resized);
+  }
   return plan;
 }
 

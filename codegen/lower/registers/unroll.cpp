@@ -120,7 +120,8 @@ class Unroller {
     }
     const bool fenced =
         machine_.wants_schedule_fences && std::ranges::any_of(statements(loop->body), loads_fragments);
-    const bool names_values = contains<Let>(loop->body) || contains<Shuffle>(loop->body);
+    const bool names_values =
+        contains<Let>(loop->body) || contains<Shuffle>(loop->body) || contains<Atomic>(loop->body);
     Stmts copies;
     for (int trip = 0; trip < extent; ++trip) {
       const Stmt copy = substitute(loop->body, {{loop->var, trip}});

@@ -3,8 +3,10 @@
 #include <numeric>
 #include <utility>
 
+#include "codegen/analysis/straight_lines.h"
 #include "codegen/lower/passes.h"
 #include "ir/nest/serial.h"
+#include "ir/reducer_structure.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -30,6 +32,7 @@ class AllReducer {
       if ((batch_[0].lane_bits & bit) != 0) shuffle(bit);
     }
     if (batch_[0].axes.empty()) return;
+    for (const AllReduce& all : batch_) code_.push_back(assign(all.prefixes, all.reducer->identity));
     int stride = 1;
     for (size_t d = 0; d < 3; stride *= launch.block[d++]) {
       Digit rest = {launch.thread_ids[d], launch.block[d]};
@@ -40,7 +43,7 @@ class AllReducer {
         take(rest, sharers(rest.radix) > 1 ? rest.radix : next_radix(rest.radix), Digit::State::pending);
     }
     for (Digit& digit : digits_) {
-      if (digit.state == Digit::State::pending) exchange(digit);
+      if (digit.state == Digit::State::pending) is_ordered_ ? exchange_in_order(digit) : exchange(digit);
     }
   }
 
@@ -59,8 +62,9 @@ class AllReducer {
     if (!machine_.has_shuffles || !std::has_single_bit<unsigned>(stride) || stride >= machine_.wave_size)
       return;
     const int in_wave = std::gcd(rest.radix, machine_.wave_size / stride);
-    for (int distance = in_wave / 2; distance >= 1; distance /= 2) shuffle(distance * stride);
-    if (is_first_dimension && in_wave == machine_.wave_size) lane_ = rest.value % in_wave;
+    for (int n = 1; n < in_wave; n *= 2)
+      is_ordered_ ? shuffle(n * stride, ne(rest.value / n % 2, 0)) : shuffle(in_wave / 2 / n * stride);
+    if (!is_ordered_ && is_first_dimension && in_wave == machine_.wave_size) lane_ = rest.value % in_wave;
     take(rest, in_wave, Digit::State::reduced);
   }
 
@@ -79,14 +83,34 @@ class AllReducer {
     return count;
   }
 
-  void shuffle(int distance) {
+  /// Sets `places` to `earlier` combined with `later`, where `predicate` holds.
+  void combine(const AllReduce& all, const Exprs& places, const Exprs& earlier, const Exprs& later,
+               const Expr& predicate = boolean(true)) {
+    Exprs values = all.reducer->combine(earlier, later);
+    for (Expr& value : values) value = name_value("combined", value, code_);
+    code_.push_back(assign(places, values, predicate));
+  }
+
+  /// In order, the partner's total comes first if this thread `is_later`, and then joins its prefix too.
+  void take_in_order(const AllReduce& all, const Exprs& others, const Expr& is_later) {
+    combine(all, all.prefixes, others, all.prefixes, is_later);
+    Exprs earlier = all.registers, later = others;
+    for (size_t n = 0; n < others.size() && !is_symmetric(*all.reducer); ++n) {
+      earlier[n] = select(is_later, others[n], all.registers[n]);
+      later[n] = select(is_later, all.registers[n], others[n]);
+    }
+    combine(all, all.registers, earlier, later);
+  }
+
+  void shuffle(int distance, const Expr& is_later = {}) {
     for (const AllReduce& all : batch_) {
       Exprs others;
       for (const Expr& own : all.registers) {
         others.push_back(variable("other", own->type));
         code_.push_back(make(Shuffle{others.back(), own, ShuffleMode::bitwise_xor, distance}));
       }
-      code_.push_back(accumulate(*all.reducer, all.registers, others, boolean(true)));
+      if (is_ordered_) take_in_order(all, others, is_later);
+      if (!is_ordered_) code_.push_back(accumulate(*all.reducer, all.registers, others, boolean(true)));
     }
   }
 
@@ -126,6 +150,26 @@ class AllReducer {
     return others;
   }
 
+  /// Through shared memory. A thread's prefix is the running total as it stands at the thread's own turn.
+  void exchange_in_order(Digit& across) {
+    const Expr partner = loop_variable("partner", across.radix);
+    const Slots slots = slots_for(across, partner);
+    std::vector<Exprs> others;
+    for (const AllReduce& all : batch_) others.push_back(publish(all, slots));
+    for (size_t n = 0; n < batch_.size(); ++n) {
+      const AllReduce& all = batch_[n];
+      const Exprs before = registers_like(all.registers, "before");
+      code_.push_back(assign(before, all.reducer->identity));
+      code_.push_back(assign(all.registers, substitute(others[n], {{partner, 0}})));
+      for (int turn = 1; turn < across.radix; ++turn) {
+        code_.push_back(assign(before, all.registers, eq(across.value, turn)));
+        combine(all, all.registers, all.registers, substitute(others[n], {{partner, turn}}));
+      }
+      combine(all, all.prefixes, before, all.prefixes);
+    }
+    across.state = Digit::State::reduced;
+  }
+
   /// Through shared memory. Every thread combines the same values in the same order, so all get the same
   /// result.
   void exchange(Digit& across) {
@@ -152,6 +196,7 @@ class AllReducer {
 
   const Machine& machine_;
   std::vector<AllReduce> batch_;
+  bool is_ordered_ = !batch_[0].prefixes.empty();
   std::vector<Digit> digits_;  // fastest first
   Expr lane_;                  // if whole waves are reduced
   Stmts code_;
@@ -167,7 +212,8 @@ Stmt expand_in(const Stmt& body, const Launch& launch, const Machine& machine) {
   for (const Stmt& s : statements(body)) {
     const auto* all = as<AllReduce>(s);
     if (all == nullptr ||
-        (!batch.empty() && (batch[0].axes != all->axes || batch[0].lane_bits != all->lane_bits)))
+        (!batch.empty() && (batch[0].axes != all->axes || batch[0].lane_bits != all->lane_bits ||
+                            batch[0].prefixes.empty() != all->prefixes.empty())))
       flush();
     if (all != nullptr) {
       batch.push_back(*all);

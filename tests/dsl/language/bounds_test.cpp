@@ -1,5 +1,6 @@
 // Every read is proved in bounds, or checked at the call.
 #include "dsl/language/solver.h"
+#include "ir/definition.h"
 #include "ir/printer.h"
 #include "tests/support/examples.h"
 #include "tests/support/random_index.h"

@@ -77,7 +77,7 @@ TEST_F(BadFile, Truncated) {
 }
 
 TEST_F(BadFile, Newer) {
-  expect_refusal(patched(8, "\x07"), {"format 7", "newer Lanewise", "up to format 1"});
+  expect_refusal(patched(8, "\x07"), {"format 7", "newer Lanewise", "up to format 2"});
 }
 
 TEST_F(BadFile, Damaged) {
