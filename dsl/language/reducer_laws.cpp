@@ -23,6 +23,10 @@ bool agree(const Exprs& left, const Exprs& right) {
   });
 }
 
+bool has_no_nan(const Exprs& tuple) {
+  return std::ranges::none_of(tuple, [](const ir::Expr& value) { return std::isnan(value->value.real); });
+}
+
 std::string shown(const Exprs& tuple) {
   std::vector<std::string> texts;
   for (const ir::Expr& value : tuple)
@@ -45,7 +49,7 @@ class Laws {
       if (negative != identity_ && f(identity_, negative) == identity_) check_identity(negative);
     }
     for (int round = 0; round < rounds; ++round) {
-      const Exprs a = draw(), b = draw(), c = draw();
+      const Exprs a = draw(), b = draw(), c = round % 2 == 0 ? draw() : draw_partial_result();
       if (const Exprs left = f(f(a, b), c), right = f(a, f(b, c)); !agree(left, right)) {
         refuse(
             fmt::format("is not associative: for a = {}, b = {} and c = {}, f(f(a, b), c) is {}, but "
@@ -95,10 +99,12 @@ class Laws {
           ir::constant(type, (is_negative ? -size : size) * (is_float(type) && !is_count ? 0.5 : 1)));
     }
     const Exprs settled = f(identity_, tuple);
-    const auto is_number = [](const ir::Expr& value) { return !std::isnan(value->value.real); };
-    return std::ranges::all_of(settled, is_number) && f(identity_, settled) == settled && settled != identity_
-               ? settled
-               : tuple;
+    return has_no_nan(settled) && f(identity_, settled) == settled && settled != identity_ ? settled : tuple;
+  }
+
+  Exprs draw_partial_result() {
+    const Exprs a = draw(), combined = f(a, draw());
+    return has_no_nan(combined) ? combined : a;
   }
 
   const ir::Reducer& reducer_;

@@ -38,6 +38,29 @@ TEST(Interpreter, ReversesThroughSharedMemory) {
   EXPECT_THAT(p.result(), ElementsAre(3, 2, 1, 0));
 }
 
+TEST(Interpreter, AtomicsRaceOnlyWithPlainAccesses) {
+  Small p;
+  const Buffer count = Small::tile("count", shared, i32, 1);
+  p.add(Store{count, {0}, constant(i32, 0.0), eq(p.thread, 0)});
+  p.add(Barrier{});
+  p.add(Atomic{count, {0}, constant(i32, 2.0)});
+  p.add(Barrier{});
+  p.give(cast(f32, load(count, {0})));
+  EXPECT_THAT(p.result(), Each(8));
+  p.add(Atomic{count, {0}, constant(i32, 2.0)});
+  p.finds({"race", "count[0]"});
+}
+
+TEST(Interpreter, FindsAWaitThatNoEarlierBlockEnds) {
+  Small p(2);
+  const Buffer flags = p.output("flags", i32, 2);
+  const Expr is_first = eq(p.thread, 0), zero = constant(i32, 0.0);
+  p.add(Atomic{flags, {p.block}, zero, is_first, AtomicOp::store});
+  p.add(Atomic{flags, {0}, zero, is_first, AtomicOp::await});
+  p.give(p.one);
+  p.finds({"deadlock", "flags[0]"});
+}
+
 TEST(Interpreter, RunsLoopsBranchesAndLets) {
   Small p;
   const Expr k = index_variable("k", {0, 8}), before = variable("before", {f32}), sum = load(p.R, {0});

@@ -194,25 +194,25 @@ def test_a_token_is_appended_by_one_launch(target):
 
 
 def test_refusals():
-    base, I, k = (
+    base, J, k = (
         lw.placeholder((8,), lw.i32, "base"),
-        lw.placeholder((20,), lw.i32, "I"),
+        lw.placeholder((20,), lw.i32, "J"),
         lw.reduce_axis(20, "k"),
-    )  # noqa: E741
+    )
     for arguments, message in [
         (
-            ((I[k],), 1, [k], "Y"),
-            r"Y writes Y\[.*I\[k\].*can be negative; bound the index with where=, or clamp",
+            ((J[k],), 1, [k], "Y"),
+            r"Y writes Y\[.*J\[k\].*can be negative; bound the index with where=, or clamp",
         ),
-        (((I[k],), 1, [k], "Y", "set", I[k] >= 0), "must stay below 8"),
-        (((k % 8,), I[k + 1], [k], "Y"), r"Y reads I\[k \+ 1\]"),
+        (((J[k],), 1, [k], "Y", "set", J[k] >= 0), "must stay below 8"),
+        (((k % 8,), J[k + 1], [k], "Y"), r"Y reads J\[k \+ 1\]"),
         (((k % 8,), 1.5, [k], "Y"), "the literal 1.5 does not fit i32"),
-        (((k % 8,), I[k] / 2, [k], "Y"), "Y is declared i32, but its elements are f32"),
+        (((k % 8,), J[k] / 2, [k], "Y"), "Y is declared i32, but its elements are f32"),
         (((k % 8, 0), 1, [k], "Y"), "base has 1 dimensions, but Y gives 2 indices"),
         (((k % 8,), 1, [], "Y"), "Y uses k, which is neither one of its axes"),
         (((k % 8,), 1, [k, k], "Y"), "Y is given the axis k twice"),
         (
-            ((0,), 1, [lw.reduce_axis(lw.cast(I[0], lw.i64) << 20)], "Y"),
+            ((0,), 1, [lw.reduce_axis(lw.cast(J[0], lw.i64) << 20)], "Y"),
             r"depends on data; bound it with minimum\(\)",
         ),
         (((k % 8,), 1, [k], "Y", "prod"), "Y cannot combine by 'prod'"),

@@ -29,6 +29,10 @@ struct Function {
 #define UNARY(name) \
   #name, [](const Expr& x, const Expr&) { return name(x); }, [](Exact x, Exact) { return std::name(x); }
 
+#define BINARY(name)                                              \
+  #name, [](const Expr& x, const Expr& y) { return name(x, y); }, \
+      [](Exact x, Exact y) { return std::name(x, y); }
+
 std::vector<Function> functions() {
   return {
       {"divide",
@@ -54,13 +58,28 @@ std::vector<Function> functions() {
       {UNARY(cos), -20, 20, {4, 4}, {4, 4}},
       {UNARY(tanh), -3, 3, {4, 4}, {5, 5}},
       {UNARY(erf), -4.5, 4.5, {4, 4}, {16, 16}},
-      {"pow",
-       [](const Expr& x, const Expr& y) { return pow(x, y); },
-       [](Exact x, Exact y) { return std::pow(x, y); },
-       -2,
-       25,
-       {4, 4},
-       {16, 16}},
+      {UNARY(log1p), -1, 3, {3, 3}, {3, 3}},
+      {UNARY(expm1), -20, 20, {3, 3}, {3, 3}},
+      {UNARY(tan), -20, 20, {5, 5}, {5, 5}},
+      {UNARY(asin), -1, 1, {4, 4}, {4, 4}},
+      {UNARY(acos), -1, 1, {4, 4}, {4, 4}},
+      {UNARY(atan), -9, 9, {5, 5}, {5, 5}},
+      {UNARY(sinh), -90, 90, {4, 4}, {4, 4}},
+      {UNARY(cosh), -90, 90, {4, 4}, {4, 4}},
+      {UNARY(cbrt), -9, 9, {4, 4}, {4, 4}},
+      {UNARY(erfc), -4, 11, {16, 16}, {16, 16}},
+      {UNARY(trunc), -9, 9, {0, 0}, {0, 0}},
+      {"sigmoid",
+       [](const Expr& x, const Expr&) { return sigmoid(x); },
+       [](Exact x, Exact) { return 1 / (1 + std::exp(-x)); },
+       -105,
+       20,
+       {5, 5},
+       {7, 5}},
+      {BINARY(atan2), -9, 9, {6, 6}, {6, 6}},
+      {BINARY(hypot), -9, 9, {4, 4}, {4, 4}},
+      {BINARY(copysign), -9, 9, {0, 0}, {0, 0}},
+      {BINARY(pow), -2, 25, {4, 4}, {16, 16}},
   };
 }
 
