@@ -242,6 +242,14 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
       "tensor"_a, "reader"_a,
       "Returns a second stage with the formula of `tensor`, which `reader` reads instead.");
   type.def(
+      "unroll_steps",
+      [](Schedule& self, const Given<Tensor>& result, const Given<int>& count) {
+        self.unroll_steps(to_scheduled(result, "unroll_steps"),
+                          take<ScheduleError>(count, "unroll_steps", "a number of steps"));
+      },
+      "result"_a, "count"_a,
+      "Has each trip of the iterate that gives `result` take `count` steps, by copies of its stages.");
+  type.def(
       "extract_reduction",
       [](Schedule& self, const Given<Tensor>& tensor, const Given<int>& number) {
         return self.extract_reduction(

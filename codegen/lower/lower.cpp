@@ -8,6 +8,7 @@
 #include "codegen/analysis/vector_access.h"
 #include "codegen/lower/pass_monitor.h"
 #include "ir/bounds.h"
+#include "ir/plan/recurrences.h"
 #include "ir/support/error.h"
 #include "ir/verifier.h"
 #include "ir/visit.h"
@@ -133,13 +134,13 @@ class Lowering {
 
   [[nodiscard]] Expr on_host(const Expr& e) const { return substitute(e, sizes_.original); }
 
-  Buffer add_storage(const Buffer& tensor, Layout layout, BufferNode flat) {
+  Buffer add_storage(const Buffer& tensor, Layout layout, const Expr& size, BufferNode flat) {
     flat.name = tensor->name;
     flat.tensor = tensor->tensor;
     flat.dtype = tensor->dtype;
-    flat.shape = {on_host(tensor->layout.size)};
+    flat.shape = {on_host(size)};
     // What is known of the length in this variant decides how far a vector may reach.
-    const int64_t unit = std::max<int64_t>(tensor->layout.size->congruence.divisor(), 1);
+    const int64_t unit = std::max<int64_t>(size->congruence.divisor(), 1);
     flat.shape[0] = flat.shape[0] / unit * unit;
     return (storage_[tensor] = {make_buffer(std::move(flat)), std::move(layout)}).flat;
   }
@@ -156,13 +157,16 @@ class Lowering {
           arguments[n].in_place_of >= 0 || std::ranges::count(arguments, n, &Argument::in_place_of) > 0;
       binding.buffer = add_storage(
           tensor, packed ? tensor->layout : Layout::strided(tensor->shape, binding.strides),
+          tensor->layout.size,
           {.alignment = packed ? widest_access_bytes : size_of(tensor->dtype), .may_alias = may_alias});
     }
     program_.bindings.push_back(binding);
   }
 
   void allocate(const Buffer& tensor) {
-    if (!storage_.contains(tensor)) program_.workspace.push_back(add_storage(tensor, tensor->layout, {}));
+    if (storage_.contains(tensor)) return;
+    const Layout layout = workspace_layout(plan_, tensor);
+    program_.workspace.push_back(add_storage(tensor, layout, layout.size, {}));
   }
 
   void connect_to_host(Launch& launch) const {

@@ -29,10 +29,14 @@ constexpr PlanPass on_plan[] = {
                             const SizeFacts&) { return bound_data_masks(std::move(plan)); }},
 };
 
+bool steps_are_launches(const Stage& stage) {
+  return !stage.loops.empty() && runs_on_host(stage, stage.loops[0].id);
+}
+
 /// The outermost loop of a recurrence whose steps are launches.
 void leave_steps_to_host(LaunchLowering& l) {
   const auto* loop = as<For>(l.launch.body);
-  if (!l.stage.launch_per_step || loop == nullptr) return;  // nothing may be left of it
+  if (!steps_are_launches(l.stage) || loop == nullptr) return;  // nothing may be left of it
   l.launch.step = loop->var;
   l.launch.steps = loop->extent;
   l.launch.body = Stmt(loop->body);
@@ -80,7 +84,9 @@ constexpr LaunchPass on_launch[] = {
      }},
     {"subtile_epilogue", [](L l) { l.launch.body = subtile_epilogue(l.launch.body, l.machine); }},
     {"make_persistent",
-     [](L l) { l.launch.body = make_persistent(l.launch.body, l.nest, l.machine, l.stage.launch_per_step); }},
+     [](L l) {
+       l.launch.body = make_persistent(l.launch.body, l.nest, l.machine, steps_are_launches(l.stage));
+     }},
     {"use_tma", [](L l) { l.producer = use_tma(l.launch, l.nest, l.tensors, l.machine, l.rings); }},
     {"explain_odd_rows",
      [](L l) {

@@ -245,7 +245,8 @@ class Diagnosis {
     if (filled > 0 && filled < 0.75 && lost > launch_seconds) {
       add("few blocks", "", lost,
           usage_.blocks * usage_.threads == 1
-              ? "It all runs in one thread. A stage that any step has touched gets no automatic schedule."
+              ? "It all runs in one thread. Either no recipe could share the stage out, or a step has "
+                "touched it, and then it gets no automatic schedule."
               : fmt::format("{:.0f} block{} cannot fill {} processors.", usage_.blocks,
                             usage_.blocks == 1 ? "" : "s", machine_.processors),
           "split into smaller tiles and bind_thread more loops to blocks; rfactor a long reduction.");

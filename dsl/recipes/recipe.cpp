@@ -205,6 +205,7 @@ Schedule apply_recipes(Schedule schedule, const Machine& machine, Knobs& knobs,
                        const RecipeOptions& options) {
   if (options.check) options.check(schedule);  // what fails with no recipe is not for a recipe to mend
   const std::string name = schedule.plan().signature.name;
+  unroll_time_steps(schedule, knobs);
   fuse_products_that_fit(schedule, machine, knobs, options);
   for (const auto rearrange : {extract_reductions, fuse_stages}) {
     const auto steps = [&] {

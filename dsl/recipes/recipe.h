@@ -54,6 +54,9 @@ struct Recipe {
 /// Inlines the formulas that are cheaper to repeat than to store, and joins epilogues to their reductions.
 void fuse_stages(Schedule& schedule);
 
+/// Has the iterates whose steps will fuse take several in each trip.
+void unroll_time_steps(Schedule& schedule, Knobs& knobs);
+
 // Each returns false, having done nothing, if the stage is not of its kind.
 bool schedule_matrix_product(const Recipe& recipe);
 bool schedule_contraction(const Recipe& recipe);

@@ -1,9 +1,11 @@
 // Each thread runs one sequence. A short one is unrolled whole, with its inputs and results staged in shared
-// memory; a long one goes in chunks whose inputs load ahead, into registers or a shared ring.
+// memory; a long one goes in chunks whose inputs load ahead, into registers or a shared ring. Where
+// sequences read each other, or are few and have long reductions, a block steps through them together.
 #include <algorithm>
 
 #include "dsl/recipes/recipe.h"
 #include "ir/plan/queries.h"
+#include "ir/plan/recurrences.h"
 #include "ir/support/error.h"
 
 namespace lanewise::dsl {
@@ -105,6 +107,61 @@ void schedule_long(const Recipe& recipe, size_t ordered, const Axes& parallel) {
   require_room(recipe.tile_bytes(local), int64_t{96} * 4);
 }
 
+/// A block keeps whole problems in shared memory, and its threads meet after each step. They share out the
+/// elements that read each other, and then the terms of a step's reduction. False if a problem does not fit.
+bool schedule_in_blocks(const Recipe& recipe, size_t ordered, const Axes& parallel) {
+  constexpr int64_t terms_of_a_thread = 8, usual_threads = 128, fewest_sharing = 8;
+  const Structure& root = recipe.root;
+  Schedule& s = recipe.s;
+  const Axes coupled = ir::coupled_axes(root.stage), problems = without(parallel, coupled),
+             whole = without(root.spatial, problems);
+  const int64_t room = std::min<int64_t>(recipe.machine.max_shared_bytes, 48 << 10);
+  int64_t bytes = 0;
+  for (const ir::Result& result : root.stage.results)
+    bytes += std::min(root.points(whole), room) * size_of(result.buffer->dtype);
+  if (!root.is_constant(whole) || bytes > room * 7 / 8) return false;
+  const int64_t most_threads = std::min<int64_t>(recipe.machine.max_threads, 512);
+  const int64_t across = power_of_two(root.points(coupled), 1, most_threads);
+  const bool has_few = root.points(problems) < int64_t{64} * recipe.machine.processors / across;
+  const int64_t sharing =
+      has_few && root.is_bounded()
+          ? power_of_two(root.points(root.reduced) / terms_of_a_thread, 1, most_threads / across)
+          : 1;
+  if ((coupled.empty() && sharing < fewest_sharing) || recipe.choose("in_block", {1, 0}) == 0) return false;
+
+  s.reorder(root.loops(problems) + root.loops({ordered}) + root.loops(coupled) + root.loops(root.reduced));
+  const int64_t beside =
+      problems.size() > 1 || has_few
+          ? 1
+          : power_of_two(usual_threads / across, 1, std::min<int64_t>(room / 4 / bytes, 64));
+  const auto [block, inner] = problems.empty() ? s.split(root.loop(ordered), {1, infer})
+                                               : s.split(recipe.join(root.loops(problems)), beside);
+  if (!problems.empty()) {
+    s.bind_thread(block, block_x);
+    s.bind_thread(inner, thread_z);
+  }
+  s.cache_write(root.tensor, block, {.scope = shared});
+  if (!coupled.empty()) {
+    const Loop element = recipe.join(root.loops(coupled));
+    s.bind_thread(root.points(coupled) <= across ? element : s.split(element, across)[1],
+                  sharing > 1 ? thread_y : thread_x);
+  }
+  if (sharing > 1) s.bind_thread(s.split(root.loop(root.reduced.back()), sharing)[1], thread_x);
+  if (sharing == 1 && root.is_constant(root.reduced) && root.extent(ordered) <= 32 &&
+      root.points(root.reduced) <= most_unrolled_terms / 32) {
+    for (const Loop& loop :
+         std::vector{problems.empty() ? inner : root.loop(ordered)} + root.loops(root.reduced))
+      s.unroll(loop);
+  }
+  for (const Tensor& tensor : recipe.tensors_read([](const Read& read) { return !read.is_gather(); })) {
+    recipe.attempt([&] {
+      s.cache_shared(tensor, block);
+      require_room(recipe.tile_bytes(shared), room * 3 / 4);
+    });
+  }
+  return true;
+}
+
 }  // namespace
 
 bool schedule_recurrence(const Recipe& recipe) {
@@ -112,6 +169,7 @@ bool schedule_recurrence(const Recipe& recipe) {
   const std::optional<size_t> ordered = ir::ordered_axis(root.stage);
   if (!ordered) return false;
   const Axes parallel = without(root.spatial, {*ordered});
+  if (attempt(recipe.s, [&] { return schedule_in_blocks(recipe, *ordered, parallel); })) return true;
   if (parallel.empty() || root.stage.launch_per_step) return false;
   Axes serial = root.reduced;
   serial.insert(serial.begin(), *ordered);

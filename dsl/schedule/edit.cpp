@@ -140,6 +140,7 @@ void Edit::undo() {
   if (saved_stage_list_) state_.plan.stages = std::move(*saved_stage_list_);
   for (auto& [index, stage] : saved_stages_) state_.plan.stages[index] = std::move(stage);
   if (saved_caches_) state_.plan.caches = std::move(*saved_caches_);
+  if (saved_repetitions_) state_.plan.repetitions = std::move(*saved_repetitions_);
   state_.loops.resize(loop_count_);
   state_.tensors.erase(state_.tensors.begin() + static_cast<ptrdiff_t>(tensor_count_), state_.tensors.end());
 }
@@ -201,6 +202,11 @@ void Edit::remove_stage(size_t index) {
 std::vector<ir::Cache>& Edit::caches() {
   if (!saved_caches_) saved_caches_ = state_.plan.caches;
   return state_.plan.caches;
+}
+
+std::vector<ir::Repetition>& Edit::repetitions() {
+  if (!saved_repetitions_) saved_repetitions_ = state_.plan.repetitions;
+  return state_.plan.repetitions;
 }
 
 void Edit::recheck(const ir::Stage& stage) { changed_.push_back(stage.results.back().buffer); }

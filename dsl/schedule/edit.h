@@ -49,6 +49,7 @@ class Edit {
   /// Cheaper than `stages`, as the last change of a step.
   void remove_stage(size_t index);
   std::vector<ir::Cache>& caches();
+  std::vector<ir::Repetition>& repetitions();
   /// Asks that the launch which runs this stage be checked.
   void recheck(const ir::Stage& stage);
   void recheck_readers(const ir::Buffer& buffer);
@@ -78,6 +79,7 @@ class Edit {
   std::optional<std::vector<ir::Stage>> saved_stage_list_;
   std::optional<std::pair<size_t, ir::Stage>> removed_stage_;
   std::optional<std::vector<ir::Cache>> saved_caches_;
+  std::optional<std::vector<ir::Repetition>> saved_repetitions_;
   std::vector<std::function<void()>> on_success_;
   std::vector<ir::Buffer> changed_;  // a result of each stage to check
   std::optional<std::pair<ir::Buffer, std::string>> expected_tile_;

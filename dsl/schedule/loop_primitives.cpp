@@ -103,7 +103,10 @@ void check_factors(const std::vector<int64_t>& factors) {
 }
 
 void check_recurrence_order(const ir::Stage& stage, const std::vector<PlannedLoop>& before) {
-  if (stage.loops[0].id != before[0].id) require_on_device(stage, before[0]);
+  if (const PlannedLoop& first = stage.loops[0];
+      first.id != before[0].id && ir::runs_on_host(stage, first.id))
+    throw Refusal(fmt::format("{} now steps within one launch, so it cannot be outermost again", first.name),
+                  first.id);
   auto expected = before.begin();
   const PlannedLoop* reduction = nullptr;
   for (const PlannedLoop& loop : stage.loops) {
@@ -138,7 +141,8 @@ std::vector<Loop> Schedule::split(const Loop& loop, const std::vector<int64_t>& 
     check_factors(factors);
     require_serial(whole);
     require_forward(whole);
-    require_on_device(stage, whole);
+    if (factors[0] != 1)
+      require_on_device(stage, whole);  // a loop of one trip brings the steps into a launch
     if (stage.loops.size() + factors.size() - 1 > ir::limits::loops_per_stage) {
       throw Refusal(fmt::format("a stage may have at most {} loops", ir::limits::loops_per_stage));
     }
@@ -259,12 +263,6 @@ void Schedule::bind_thread(const Loop& loop, ThreadAxis axis) {
     const ir::Stage& stage = edit.stage_of(loop);
     require_concurrent(stage, planned);
     if (is_block_axis(axis)) require_independent_blocks(planned);
-    if (ir::is_reduction(planned) && ir::ordered_axis(stage)) {
-      throw Refusal(
-          fmt::format("{} is a reduction inside the recurrence {}, each step of which stays in one thread; "
-                      "bind a parallel loop",
-                      loop.name, stage.name));
-    }
     if (const PlannedLoop* other = ir::loop_bound_to(stage, axis)) {
       throw Refusal(
           fmt::format("{} is already bound to {}, and two nested loops cannot share an axis; fuse them, or "

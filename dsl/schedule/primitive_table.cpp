@@ -119,6 +119,7 @@ constexpr Primitive primitives[] = {
     {"reverse_compute_inline", 1, 0, [](Call c) { c.s.reverse_compute_inline(c.on_tensors[0]); }},
     {"extract_reduction", 1, 0, [](Call c) { c.s.extract_reduction(c.on_tensors[0], only_number(c)); },
      number_text},
+    {"unroll_steps", 1, 0, [](Call c) { c.s.unroll_steps(c.on_tensors[0], only_number(c)); }, number_text},
     {"rfactor", 1, 1, [](Call c) { c.s.rfactor(c.on_loops[0]); }},
 };
 

@@ -149,6 +149,8 @@ class Schedule {
   void overlap(const Tensor& tensor);
   /// Returns a second stage with the formula of `tensor`, which `reader` reads instead.
   Tensor clone_in(const Tensor& tensor, const Tensor& reader);
+  /// Has each trip of the iterate that gives `result` take `count` steps, by copies of its stages.
+  void unroll_steps(const Tensor& result, int count);
   /// Returns the partial results, with a new first dimension, in whose stage `loop` is parallel.
   Tensor rfactor(const Loop& loop);
   /// Returns a new stage for one of the reductions that run serially in `tensor`'s, counted from 0.

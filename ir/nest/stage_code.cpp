@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/masks.h"
+#include "ir/plan/recurrences.h"
 #include "ir/visit.h"
 
 namespace lanewise::ir {
@@ -53,15 +54,23 @@ Exprs StageCode::bind(Exprs values) const {
   const auto ordered = ordered_axis(stage);
   if (!ordered || stage.scan) return values;
   const Expr& now = layout.axes.at(stage.axes[*ordered].var);
+  const Expr reads = threads_share_steps(stage) ? layout.is_real : result_guard();
+  const bool is_tiled = stage.write_cache && !runs_on_host(stage, stage.loops[0].id);
+  const std::vector<size_t> across_tile = is_tiled ? coupled_axes(stage) : std::vector<size_t>{};
   Rewriter read_self([&](const Expr& e) {
     const auto result = std::ranges::find(stage.results, e->buffer, &Result::buffer);
     if (result == stage.results.end()) return e;
     const Expr& then = e->indices()[*ordered];
     Exprs place = stage.attachment ? layout.slots : Exprs(e->indices().begin(), e->indices().end());
     place[*ordered] = then;
-    const Expr inside = le(0, then) && lt(then, e->buffer->shape[*ordered]);
+    Expr inside = le(0, then) && lt(then, e->buffer->shape[*ordered]);
+    for (const size_t d : across_tile) {
+      // A read beyond the edge must not widen the tile.
+      inside = inside && le(0, place[d]) && lt(place[d], e->buffer->shape[d]);
+      place[d] = maximum(minimum(place[d], e->buffer->shape[d] - 1), 0);
+    }
     const Expr earlier = stage.reversed ? lt(now, then) : lt(then, now);
-    return load(targets[result - stage.results.begin()], place, inside && earlier && result_guard());
+    return load(targets[result - stage.results.begin()], place, inside && earlier && reads);
   });
   for (Expr& value : values) value = read_self(value);
   return values;

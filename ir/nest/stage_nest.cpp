@@ -8,6 +8,7 @@
 #include "ir/nest/serial.h"
 #include "ir/nest/stage_code.h"
 #include "ir/nest/tiles.h"
+#include "ir/plan/recurrences.h"
 #include "ir/support/limits.h"
 
 namespace lanewise::ir {
@@ -21,6 +22,7 @@ class StageNest {
 
   Stmt build() {
     const size_t reduction = code_.start_of_reduction();
+    const size_t step = threads_share_steps(stage_) ? start_of_step() : 0;
     std::vector<Buffer>& targets = code_.targets;
     size_t cached = 0;
     // Threads that cooperate have their results in registers anyway.
@@ -35,7 +37,8 @@ class StageNest {
     Stmt body = stage_.scan      ? build_scan(code_, finish)
                 : stage_.reducer ? build_reductions(code_, finish)
                                  : code_.share_out(finish({}), all_);
-    body = code_.wrap(cached, reduction, body, all_);
+    if (step > 0) body = block({code_.wrap(step, reduction, body, all_), make(Barrier{})});
+    body = code_.wrap(cached, step > 0 ? step : reduction, body, all_);
     if (stage_.write_cache && scatters(stage_)) body = privatised(code_, body);
     for (size_t n = 0; n < targets.size(); ++n) {
       if (targets[n] != destination_.buffers[n]) body = write_back(n, targets[n], cached, body);
@@ -45,6 +48,13 @@ class StageNest {
 
  private:
   [[nodiscard]] const std::vector<LoopInstance>& loops() const { return layout_.loops; }
+
+  /// The position after a recurrence's last ordered loop.
+  [[nodiscard]] size_t start_of_step() const {
+    const auto& planned = stage_.loops;
+    return planned.rend() -
+           std::ranges::find(planned.rbegin(), planned.rend(), AxisKind::ordered, &PlannedLoop::axis_kind);
+  }
 
   [[nodiscard]] bool has_every_axis(const Result& result) const {
     return std::ranges::is_permutation(result.indices, spatial_variables(stage_));
@@ -93,7 +103,8 @@ class StageNest {
     };
     if (inside > reduction) refuse("they are not finished until the reduction is; choose a loop outside it");
     for (const LoopInstance& loop : std::span(loops()).first(inside)) {
-      if (loop.planned.axis_kind == AxisKind::ordered)
+      if (loop.planned.axis_kind == AxisKind::ordered &&
+          (loop.var->var->extent != Expr(1) || inside >= start_of_step()))
         refuse("choose a loop outside those of its recurrence");
     }
   }

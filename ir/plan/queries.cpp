@@ -175,7 +175,7 @@ std::vector<size_t> axes_of(const Stage& stage, LoopId loop) {
 }
 
 bool runs_on_host(const Stage& stage, LoopId loop) {
-  return stage.launch_per_step && stage.axes[*ordered_axis(stage)].loop == loop;
+  return stage.launch_per_step && stage.axes[*ordered_axis(stage)].loop == loop && stage.loops[0].id == loop;
 }
 
 LoopId invent_loop_id() {

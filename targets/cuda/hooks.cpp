@@ -3,6 +3,8 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include <numbers>
+
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/math.h"
 #include "codegen/llvm/module.h"
@@ -156,7 +158,8 @@ class Hooks final : public codegen::LlvmTarget {
       return b.CreateFDiv(llvm::ConstantFP::get(x->getType(), 1),
                           b.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
     if (Value* result = codegen::inline_math(b, math_unit(), op, x)) return result;
-    return call_libclc(op, operands);
+    Value* result = call_libclc(op, operands);
+    return op == ir::Op::Erfc && is_f32 ? with_erfc_tail(x, result) : result;
   }
 
   codegen::MathUnit math_unit() override {
@@ -182,6 +185,21 @@ class Hooks final : public codegen::LlvmTarget {
     return result;
   }
 
+  /// libclc flushes subnormal results, so from 9 on the asymptotic series takes over.
+  Value* with_erfc_tail(Value* x, Value* usual) {
+    codegen::Builder& b = builder();
+    const auto real = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+    Value *z = b.CreateMinNum(x, real(11)), *square = b.CreateFMul(z, z),
+          *minus_square = b.CreateFNeg(square);
+    Value *inverse = b.CreateFDiv(real(1), square), *series = real(0);
+    for (const double coefficient : {105.0 / 16, -15.0 / 8, 3.0 / 4, -1.0 / 2, 1.0})
+      series = b.CreateFMA(series, inverse, real(coefficient));
+    series = b.CreateFSub(series, b.CreateFMA(z, z, minus_square));  // what rounding took from the square
+    Value* factor = b.CreateFDiv(b.CreateFMul(series, real(std::numbers::inv_sqrtpi)), z);
+    Value* tail = b.CreateFMul(codegen::inline_math(b, math_unit(), ir::Op::Exp, minus_square), factor);
+    return b.CreateSelect(b.CreateFCmpOGT(x, real(9)), tail, usual);
+  }
+
   Value* call_libclc(ir::Op op, Values operands) {
     codegen::Builder& b = builder();
     Value* x = operands.front();
@@ -197,7 +215,8 @@ class Hooks final : public codegen::LlvmTarget {
       operands[1] = b.CreateMaximum(b.CreateMinimum(operands[1], real(0x1p64)), real(-0x1p64));
     const std::string types(operands.size(), is_f64 ? 'd' : 'f');
     Value* result = call_library("_Z" + std::to_string(name.size()) + name + types, operands);
-    constexpr std::array odd = {ir::Op::Sin, ir::Op::Erf, ir::Op::Tan, ir::Op::Log1p, ir::Op::Expm1};
+    constexpr std::array odd = {ir::Op::Sin,   ir::Op::Erf,  ir::Op::Tan, ir::Op::Log1p,
+                                ir::Op::Expm1, ir::Op::Asin, ir::Op::Atan};
     const bool is_odd = std::ranges::count(odd, op) > 0;
     return is_f64 && is_odd ? b.CreateSelect(b.CreateFCmpOEQ(x, real(0)), x, result) : result;
   }

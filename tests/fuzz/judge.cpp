@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "tests/fuzz/oracle/evaluate.h"
+#include "tests/support/correct.h"
 
 namespace lanewise::fuzz {
 namespace {
@@ -54,6 +55,9 @@ const Judge::Expected& Judge::expected(const Latitude& latitude) {
 }
 
 std::string Judge::check(const Schedule& schedule, const Schedule& complete, const std::string& runner) {
+  if (problem_.computes.sources().empty())
+    return testing::fault_on(schedule, {.sizes = problem_.sizes, .tolerance = 0, .placement = placement_},
+                             runner);
   const Expected& wanted = expected(latitude_of(complete, runner));
   testing::Call call = {.placement = placement_, .in_place = !problem_.options.in_place.empty()};
   for (const Source& argument : problem_.arguments) {

@@ -13,6 +13,8 @@
 #include "tests/fuzz/online/problems.h"
 #include "tests/fuzz/online/steps.h"
 #include "tests/fuzz/products.h"
+#include "tests/fuzz/programs/problems.h"
+#include "tests/fuzz/programs/steps.h"
 #include "tests/fuzz/steps/tactics.h"
 #include "tests/fuzz/steps/work.h"
 
@@ -24,7 +26,10 @@ using testing::Placement;
 /// The work that steps may add, and the most that is interpreted.
 constexpr double spare_work = 1e6, most_work = 3e7, most_online_work = 3e8;
 
-bool is_product(uint64_t seed) { return seed % 16 == 15 || seed >= first_product_seed; }
+bool is_program(uint64_t seed) { return seed >= first_program_seed; }
+bool is_product(uint64_t seed) {
+  return !is_program(seed) && (seed % 16 == 15 || seed >= first_product_seed);
+}
 
 /// A quarter of the products are chained, and an eighth are routed.
 bool is_chained(uint64_t seed) { return (seed + seed / 16) % 4 == 0; }
@@ -36,6 +41,7 @@ Problem draw_any_product(uint64_t seed, Random& random) {
 
 Problem draw_any_problem(uint64_t seed, Style style, Random& random) {
   const Scale scale = style == Style::large ? Scale::large : Scale::small;
+  if (is_program(seed)) return draw_program(random);
   if (seed >= first_online_seed) return draw_online_problem(random, scale);
   if (is_product(seed)) return draw_any_product(seed, random);
   return draw_problem(random, scale);
@@ -44,7 +50,7 @@ Problem draw_any_problem(uint64_t seed, Style style, Random& random) {
 Style draw_style(uint64_t seed, Random& random) {
   const int choice = random.below(100);
   const bool is_online = seed >= first_online_seed;
-  if (choice < 6 && (is_online || !is_product(seed))) return Style::large;
+  if (choice < 6 && !is_program(seed) && (is_online || !is_product(seed))) return Style::large;
   if (is_online) return choice < 18 ? Style::automatic : choice < 45 ? Style::knobs : Style::steps;
   return choice < 22 ? Style::automatic : choice < 34 ? Style::knobs : Style::steps;
 }
@@ -112,7 +118,7 @@ Trial::Trial(uint64_t seed)
   session_ = Session(unscheduled_,
                      [this, most = work_of(unscheduled_, problem_.sizes) + spare_work](
                          const Schedule& schedule) { return work_of(schedule, problem_.sizes) <= most; });
-  draw_steps(session_, random_);
+  (is_program(seed) ? draw_program_steps : draw_steps)(session_, random_);
 }
 
 void Trial::drop(const std::set<int>& steps) {

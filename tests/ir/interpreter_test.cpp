@@ -55,7 +55,7 @@ TEST(Interpreter, FindsAWaitThatNoEarlierBlockEnds) {
   Small p(2);
   const Buffer flags = p.output("flags", i32, 2);
   const Expr is_first = eq(p.thread, 0), zero = constant(i32, 0.0);
-  p.add(Atomic{flags, {p.block}, zero, is_first, AtomicOp::store});
+  p.add(Store{flags, {p.block}, zero, is_first});
   p.add(Atomic{flags, {0}, zero, is_first, AtomicOp::await});
   p.give(p.one);
   p.finds({"deadlock", "flags[0]"});

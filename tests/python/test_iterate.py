@@ -101,6 +101,44 @@ def test_a_stage_of_a_step_takes_a_schedule(run):
             refused()
 
 
+@pytest.mark.parametrize("count", [2, 5])
+def test_unrolled_steps_need_not_divide_the_steps(run, count):
+    U, steps, u = (
+        lw.placeholder((40,), lw.i32, "U"),
+        lw.scalar(lw.i32, "steps"),
+        RANDOM.integers(0, 99, 40, np.int32),
+    )
+    result = lw.iterate(U, steps, smoothed, "u")
+    s = lw.Schedule([U, steps, result])
+    s.unroll_steps(result, count)
+    for taken in -1, 0, 1, 7, 10:
+        np.testing.assert_array_equal(run(s, u, taken), smoothed_in_numpy(u, taken))
+    with pytest.raises(lw.ScheduleError, match="U is not the result of an iterate"):
+        s.unroll_steps(U, 2)
+    with pytest.raises(lw.ScheduleError, match="a trip takes 1 to 16 steps, not 0"):
+        s.unroll_steps(result, 0)
+
+
+def test_one_launch_takes_several_steps_of_a_stencil(run):
+    U, u = lw.placeholder((40, 70), lw.i32, "U"), RANDOM.integers(0, 99, (40, 70), np.int32)
+
+    def step(t, V):
+        def point(i, j):
+            return lw.select(
+                (i > 0) & (j < 69), (V[i - 1, j] + V[i, j + 1] + lw.cast(t, lw.i32)) % 99, V[i, j]
+            )
+
+        return lw.compute(V.shape, point)
+
+    arguments = [U, lw.iterate(U, 8, step)]
+    got = run(arguments, u)
+    for t in range(8):
+        u[1:, :-1] = (u[:-1, :-1] + u[1:, 1:] + t) % 99
+    np.testing.assert_array_equal(got, u)
+    s = lw.auto_schedule(arguments, "cuda:sm_90")
+    assert "unroll_steps" in str(s.trace()) and len(lw.build(s, "cuda:sm_90").report().launches) == 3
+
+
 def test_refusals():
     U, leaked = lw.placeholder((8,), lw.i32, "U"), []
     for steps, step, message in [

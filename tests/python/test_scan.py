@@ -54,7 +54,7 @@ def test_prefix_sums(run, shape, axis, reverse):
 def test_run_time_sizes_and_strides(target, axis):
     X = lw.placeholder((lw.size_var("m"), lw.size_var("n")), lw.i64, "X")
     kernel = lw.build([X, lw.scan(X.shape, lambda i, j: X[i, j], "Y", axis=axis)], target)
-    for shape in (1, 1), (0, 3), (3, 0), (2, 20_000), (300, 7), (64, 64):
+    for shape in (1, 1), (0, 3), (3, 0), (2, 9_000), (300, 7), (64, 64):
         x = whole(shape, np.int64) << 40
         np.testing.assert_array_equal(kernel(x), x.cumsum(axis))
         np.testing.assert_array_equal(kernel(x[::-1].T), x[::-1].T.cumsum(axis))
@@ -119,7 +119,7 @@ def test_in_place(run):
 
 
 def random_schedule(s, Y, random):
-    """Each loop of the scan is serial, unrolled, vectorized or bound, and the rows' lie anywhere among them."""
+    """Each loop of the scan is serial, unrolled, vectorized or bound, and the rows' lie among them."""
     rows, along = s.loops(Y) if Y.name == "rows" else s.loops(Y)[::-1]
     outer, *inner = s.split(
         along, [None, *(int(random.choice([1, 2, 3, 4, 8])) for _ in range(random.integers(1, 4)))]

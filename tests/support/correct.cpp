@@ -127,6 +127,10 @@ Reference reference_for(const Schedule& schedule, const CheckOptions& options) {
   return evaluate_definition(definition.plan(), sizes, std::move(arguments));
 }
 
+std::string fault_on(const Schedule& schedule, const CheckOptions& options, const std::string& runner) {
+  return check(schedule, options, reference_for(schedule, options), runner);
+}
+
 ::testing::AssertionResult is_correct(const Schedule& schedule, const CheckOptions& options) {
   if (options.runners.empty()) return ::testing::AssertionFailure() << "there are no runners";
   const Reference reference = reference_for(schedule, options);

@@ -47,6 +47,9 @@ struct CheckOptions {
 ::testing::AssertionResult is_correct(const Schedule& schedule, const CheckOptions& options = {});
 void expect_correct(const Schedule& schedule, const CheckOptions& options = {});
 
+/// Which element `runner` gets wrong, or nothing. Its errors are thrown.
+std::string fault_on(const Schedule& schedule, const CheckOptions& options, const std::string& runner);
+
 /// What the definition gives for each argument, with the inputs that `options` describes.
 Reference reference_for(const Schedule& schedule, const CheckOptions& options = {});
 

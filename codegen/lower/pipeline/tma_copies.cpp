@@ -88,6 +88,10 @@ TmaCopies as_tma_copies(const Copy& copy, const Nest& nest, const StorageMap& te
   }
 
   const auto& [flat, layout] = tensors.at(tensor);
+  if (has_node(layout.offset, [](const Expr& e) { return e->op == Op::Mod && !only_of_sizes(e); })) {
+    return {.obstacle = fmt::format("{} keeps only its latest steps, in a ring", tensor->name),
+            .advice = "Copy the step that is read into a compute of its own."};
+  }
   const int64_t width = panel_width(tile);
   TmaCopy first = {
       .tensor = load(flat, {0}), .shape = tensor->shape, .strides = strides_of(layout), .is_store = is_store};

@@ -4,7 +4,7 @@
 
 namespace lanewise::fuzz {
 
-/// From here on every seed is an online reduction.
+/// From here up to the programs, every seed is an online reduction.
 inline constexpr uint64_t first_online_seed = 2'000'000'000;
 /// The name of each axis along which scores are summed. Any other reduction runs along their rows or keys.
 inline constexpr const char* depth_axis = "d";
