@@ -127,7 +127,8 @@ class Collisions {
     const Tensor winner =
         dsl::define_writes({{name_ + "_winner"}}, {masked_}, none,
                            {points_, {key_}, ir::cast(type, number_), writes_.mask}, Op::Max);
-    last.mask = last.mask && ir::eq(ir::load(winner.buffer(), {key_}), ir::cast(type, number_));
+    const ir::Expr found = ir::select(last.mask, ir::load(winner.buffer(), {key_}), ir::zero({type}));
+    last.mask = last.mask && ir::eq(found, ir::cast(type, number_));
     return last;
   }
 

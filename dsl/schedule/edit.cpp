@@ -124,6 +124,7 @@ void Edit::check() const {
     // Plain loops over a formula cannot fail, and a long chain is inlined into one stage step by step.
     if (!root->touched && !root->reducer && !has_attached_stages) continue;
     const ir::Nest nest = ir::build_nest(index, *root, 32);
+    for (const ir::Stage& fill : ir::fills_before(*root)) ir::build_nest(index, fill, 32);
     has_tile |=
         expected_tile_ && std::ranges::count(nest.tiles, expected_tile_->first, &ir::Tile::origin) > 0;
     // The step must be as good on a machine with wider waves.

@@ -146,6 +146,12 @@ Stmt build_scan(StageCode& code, const Finish& finish) {
         level + 1, block({assign(parts.back(), totals), accumulate(reducer, totals, inner, boolean(true))})));
   }
 
+  if (loops.levels.empty() && loops.spans_blocks()) {
+    // Looking back changes the totals, and the terms are needed after it.
+    totals = loops.tuple("total", loops.tile);
+    sum_up.push_back(loops.for_each(loops.tile, assign(totals, terms)));
+  }
+
   const bool has_carry = loops.first < loops.tile;
   const Exprs carry = make_carry(loops);
   if (has_carry) parts.push_back(carry);

@@ -183,6 +183,14 @@ def test_a_scan_runs_as_it_is_defined_or_in_another_stage(run):
     np.testing.assert_array_equal(run(s, x), sums - sums[:, ::-1])
 
 
+def test_a_block_for_each_term(run):
+    X, x = lw.placeholder((40,), lw.f32, "X"), whole(40)
+    Y = lw.scan(X.shape, lambda i: X[i], "Y")
+    s = lw.Schedule([X, Y])
+    s.bind_thread(s.loops(Y)[0], lw.block_x)
+    np.testing.assert_array_equal(run(s, x), x.cumsum())
+
+
 def test_floats_repeat_their_bits(target):
     X, x = lw.placeholder((1 << 22,), lw.f32, "X"), RANDOM.standard_normal(1 << 22, np.float32)
     kernel = lw.build([X, lw.scan(X.shape, lambda i: X[i], "Y")], target)

@@ -82,7 +82,8 @@ class Program {
     const ReduceAxis k = reduce_axis(x.shape()[1], "k");
     const Reducer top = reducer(tally, {-100, 0});
     const Tensors found = compute_indexed(
-        {x.shape()[0]}, [&](const Indices& at) { return reduce(top, {x(at[0], k), cast(1, type_)}, k); },
+        {x.shape()[0]},
+        [&](const Indices& at) { return reduce(top, {x(at[0], k), cast(Expr(1), type_)}, k); },
         Names(std::vector<std::string>{"top", "count"}));
     return compute(
         x.shape(), [&](const Expr& i, const Expr& j) { return small(x(i, j) + found[0](i) + found[1](i)); },
@@ -95,7 +96,7 @@ class Program {
     const int back = random_.between(1, 3), beside = random_.one_of({0, 0, 1, -2});
     const bool sums = random_.percent(40), is_reversed = random_.percent(30);
     const auto element = [&](const Tensor& self, const Expr& i, const Expr& t) {
-      const Expr taken = is_reversed ? steps - 1 - t : t;
+      const Expr taken = is_reversed ? maximum(steps - 1 - t, 0) : t;
       const auto before = [&](const Expr& count) { return is_reversed ? t + count : t - count; };
       const Expr near =
           select(taken >= back && i + beside >= 0 && i + beside < rows, self(i + beside, before(back)), 1);

@@ -66,6 +66,10 @@ Session::Outcome Session::apply(const Action& action, const Tensors& tensors, co
     return Outcome::too_costly;
   }
   if (new_tensor_) tensors_.emplace(Step::Handle{number, 0}, *new_tensor_);
+  int copies = 0;
+  for (const Tensor& stage : schedule_.stages()) {
+    if (!handle_of(tensors_, stage)) tensors_.emplace(Step::Handle{number, ++copies}, stage);
+  }
   number_new_loops(number);
   return Outcome::accepted;
 }
