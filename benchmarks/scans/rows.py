@@ -38,10 +38,11 @@ def prefix_sum(*shape: int, axis: int = -1) -> Row:
     return Row([X, lw.scan(shape, lambda *at: X[at], "Y", axis=axis)], normal(X), lambda x: x.cumsum(axis))
 
 
-def linear_recurrence(*shape: int) -> Row:
-    def linear(a: Any, b: Any) -> Any:
-        return a[0] * b[0], a[1] * b[0] + b[1]
+def linear(a: Any, b: Any) -> Any:
+    return a[0] * b[0], a[1] * b[0] + b[1]
 
+
+def linear_recurrence(*shape: int) -> Row:
     def by_doubling(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         a, b = a.double(), b.double()
         for step in (1 << n for n in range((shape[-1] - 1).bit_length())):
@@ -59,6 +60,29 @@ def linear_recurrence(*shape: int) -> Row:
         by_doubling,
         compiles_peer=True,
     )
+
+
+def selective_scan(batch: int, channels: int, states: int, length: int) -> Row:
+    def peer(u: torch.Tensor, a: torch.Tensor, c: torch.Tensor) -> torch.Tensor:
+        h, steps = u.new_zeros(batch, channels, states), []
+        for t in range(length):
+            h = (u[..., t, None] * a).exp() * h + u[..., t, None]
+            steps.append((h * c[:, None, :, t]).sum(2))
+        return torch.stack(steps, 2)
+
+    U, A = (
+        lw.placeholder((batch, channels, length), lw.f32, "U"),
+        lw.placeholder((channels, states), lw.f32, "A"),
+    )
+    C, k = lw.placeholder((batch, states, length), lw.f32, "C"), lw.reduce_axis(states, "k")
+    _, H = lw.scan(
+        (batch, channels, states, length),
+        lambda b, d, n, t: (lw.exp(U[b, d, t] * A[d, n]), U[b, d, t]),
+        ["decay", "H"],
+        lw.reducer(linear, (1, 0)),
+    )
+    Y = lw.compute(U.shape, lambda b, d, t: lw.sum(H[b, d, k, t] * C[b, k, t], k), "Y")
+    return Row([U, A, C, Y], lambda: [torch.rand(U.shape), -torch.rand(A.shape), torch.randn(C.shape)], peer)
 
 
 def summed_area(*shape: int) -> Row:
@@ -185,6 +209,7 @@ ROWS: dict[str, Callable[[], Row]] = {
     "prefix sums down 100000 x 384": partial(prefix_sum, 100_000, 384, axis=0),
     "prefix sum of 100000": partial(prefix_sum, 100_000),
     "h = a * h + b, 8 x 1536 x 8192": partial(linear_recurrence, 8, 1536, 8192),
+    "selective scan, 8 x 1536 x 16 x 1024": partial(selective_scan, 8, 1536, 16, 1024),
     "summed-area table, 8192 squared": partial(summed_area, 8192, 8192),
     "top 50 of 256 x 131072": partial(top_k, 50, 256, 131072),
     "top 8 of 65536 x 256": partial(top_k, 8, 65536, 256),

@@ -44,7 +44,21 @@ bool should_inline(const Schedule& schedule, const ir::Stage& stage,
   return readers.size() <= 1 || (readers.size() <= 4 && own.cost() <= 2 * cheap_enough_to_repeat);
 }
 
+/// A reduction across a recurrence's sequences takes them into one thread, so enough threads must be left, or
+/// much storage saved.
+bool should_take_in_sequences(const Schedule& schedule, const ir::Stage& stage) {
+  constexpr int64_t fewest_threads = 1024, many_elements = 1 << 22;
+  return std::ranges::any_of(schedule.plan().stages, [&](const ir::Stage& other) {
+    const std::optional<size_t> ordered = ir::ordered_axis(other);
+    if (!ordered || !is_free(other) || !ir::reads(stage, other)) return false;
+    const Structure own(schedule, stage), sequences(schedule, other);
+    return other.scan || own.points(own.spatial) / sequences.extent(*ordered) >= fewest_threads ||
+           sequences.points(sequences.spatial) >= many_elements;
+  });
+}
+
 bool should_join_producer(const Schedule& schedule, const ir::Stage& stage) {
+  if (is_free(stage) && stage.reducer) return should_take_in_sequences(schedule, stage);
   if (is_free(stage) && ir::scatters(stage)) {
     return std::ranges::any_of(schedule.plan().stages, [&](const ir::Stage& other) {
       return other.scan && is_free(other) && ir::reads(stage, other);

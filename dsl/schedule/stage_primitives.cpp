@@ -5,6 +5,7 @@
 
 #include "dsl/language/size_checks.h"
 #include "dsl/schedule/edit.h"
+#include "dsl/schedule/reduce_across_sequences.h"
 #include "dsl/schedule/staging.h"
 #include "ir/plan/cooperation.h"
 #include "ir/visit.h"
@@ -242,6 +243,8 @@ void Schedule::reverse_compute_inline(const Tensor& tensor) {
     const std::vector<Stage>& stages = edit.plan().stages;
     std::optional<size_t> chosen;
     for (size_t producer = consumer; producer-- > 0;) {
+      if (ir::ordered_axis(stages[producer]) && dsl::reduce_across_sequences(edit, consumer, producer))
+        return;
       if ((stages[producer].scan || !ir::scatters(stages[consumer])) &&
           match_axes(stages[consumer], stages[producer]))
         return merge_into_producer(edit, consumer, producer);

@@ -132,6 +132,7 @@ def test_a_selective_scan(run):
         h = np.exp(delta[..., t, None] * a) * h + (delta * u)[..., t, None] * b[:, None, :, t]
         expected[..., t] = (h * c[:, None, :, t]).sum(2)
     np.testing.assert_allclose(run([*inputs, Y], u, delta, a, b, c), expected, 1e-4)
+    assert lw.build([*inputs, Y], "cuda:sm_90").report().workspace_bytes == 0
 
 
 def test_top_p_sampling(run):

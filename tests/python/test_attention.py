@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from attention.computes import causal_schedule
 from conftest import present
-from spellings import SPELLINGS, Problem, Sizes
+from fused_problem import Problem, Sizes
+from spellings import SPELLINGS
 
 import lanewise as lw
 

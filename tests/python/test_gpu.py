@@ -73,6 +73,37 @@ def test_graph_capture_of_a_first_call_with_workspace(torch, gpu):
         assert result.tolist() == [1001 * (value + 1)] * 1000
 
 
+def test_graph_capture_of_scans_scatters_and_time_steps(torch, gpu):
+    X, k = lw.placeholder((100_000,), lw.f32, "X"), lw.reduce_axis(100_000, "k")
+
+    def step(t, U):
+        running = lw.scan(U.shape, lambda i: U[i] % 2)
+        return lw.scatter(U, (lw.cast(running[k], lw.i64) % 100_000,), X[k], [k], combine="sum")
+
+    kernel, graph = lw.build([X, lw.iterate(X, 3, step)], gpu), torch.cuda.CUDAGraph()
+    x = torch.zeros(100_000, device="cuda")
+    with torch.cuda.graph(graph):
+        result = kernel(x)
+    for _ in range(2):
+        u = x.random_(3)
+        graph.replay()
+        for _ in range(3):
+            u = u.index_add(0, (u % 2).cumsum(0).long() % 100_000, x)
+        assert torch.equal(result, u)
+
+
+def test_a_scan_and_a_scatter_of_over_2_to_the_31_terms(torch, gpu):
+    n = 2**31 + 12_345
+    if torch.cuda.mem_get_info()[0] < 12 * n:
+        pytest.skip("the GPU has too little memory")
+    X, k = lw.placeholder((lw.size_var("n"),), lw.u8, "X"), lw.reduce_axis(n, "k")
+    ones = torch.ones(n, dtype=torch.uint8, device="cuda")
+    sums = lw.build([X, lw.scan(X.shape, lambda i: lw.cast(X[i], lw.i64))], gpu)(ones)
+    assert torch.equal(sums[-99_999:], torch.arange(n - 99_998, n + 1, device="cuda"))
+    zeros = lw.compute((256,), lambda b: lw.cast(0, lw.i64))
+    assert lw.build([X, lw.scatter(zeros, (X[k],), 1, [k], combine="sum")], gpu)(ones)[1] == n
+
+
 @pytest.fixture
 def green(torch, gpu):
     contexts = pytest.importorskip("torch.cuda.green_contexts")

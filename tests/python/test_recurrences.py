@@ -44,6 +44,19 @@ def test_states_that_only_feed_an_output_do_not_grow_with_time(run):
     assert report_of([X, Y], sizes={"steps": 10**6}).workspace_bytes == 2 * 8 * 4
 
 
+def test_a_reduction_across_sequences_takes_them_in(run):
+    X, n = lw.placeholder((lw.size_var("steps"), 5, 3), lw.i32, "X"), lw.reduce_axis(5, "n")
+    H = lw.recurrence(
+        X.shape, lw.i32, lambda h, t, n, r: lw.select(t > 0, h[t - 1, n, r], 0) + X[t, n, r], "H", 0
+    )
+    Y = lw.compute((3, X.shape[0]), lambda r, t: lw.reduce_max(H[t, n, r], n), "Y")
+    s = lw.Schedule([X, Y])
+    s.reverse_compute_inline(Y)
+    x = RANDOM.integers(-9, 9, (70, 5, 3), np.int32)
+    np.testing.assert_array_equal(run(s, x), x.cumsum(0).max(1).T)
+    assert report_of(s, sizes={"steps": 10**6}).workspace_bytes <= 5 * 256
+
+
 def cholesky(A):
     def column(L, b, i, j):
         k = lw.reduce_axis(j, "k")

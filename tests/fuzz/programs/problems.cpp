@@ -35,12 +35,12 @@ class Program {
   [[nodiscard]] Expr small(const Expr& x) const { return cast(cast(x, i64) % 7 - 3, type_); }
 
   Tensor any_stage(const Tensor& x, bool may_iterate) {
-    const int kind = random_.below(may_iterate ? 7 : 6);
-    problem_.kinds.emplace_back(
-        std::array{"scan", "tuple scan", "scatter", "reducer", "recurrence", "neighbours", "iterate"}[kind]);
+    const int kind = random_.below(may_iterate ? 8 : 7);
+    problem_.kinds.emplace_back(std::array{"scan", "tuple scan", "scatter", "reducer", "recurrence",
+                                           "neighbours", "selective scan", "iterate"}[kind]);
     const std::array stages = {&Program::plain_scan, &Program::tuple_scan, &Program::scattered,
                                &Program::reduced,    &Program::stepped,    &Program::shifted,
-                               &Program::iterated};
+                               &Program::selected,   &Program::iterated};
     return (this->*stages[kind])(x);
   }
 
@@ -109,6 +109,23 @@ class Program {
       return small(x(i, j) + all(i, is_reversed ? Expr(0) : steps - 1));
     };
     return compute(x.shape(), at_the_end, "last");
+  }
+
+  /// Each row has a few states, which a reduction then mixes.
+  Tensor selected(const Tensor& x) {
+    const Shape shape = {x.shape()[0], random_.between(1, 4), x.shape()[1]};
+    const auto term = [&](const Expr& i, const Expr& n, const Expr& t) {
+      return small(x(i, t) + cast(n, type_));
+    };
+    const auto element = [&](const Tensor& self, const Expr& i, const Expr& n, const Expr& t) {
+      return small(select(t > 0, self(i, n, t - 1), 0) + term(i, n, t));
+    };
+    const Tensor states = random_.percent(50) ? scan(shape, term, "states", {.reverse = random_.percent(30)})
+                                              : recurrence(shape, type_, element, "states");
+    const ReduceAxis n = reduce_axis(shape[1], "n");
+    return compute(
+        x.shape(), [&](const Expr& i, const Expr& t) { return small(sum(states(i, n, t) * x(i, t), n)); },
+        "selected");
   }
 
   Tensor shifted(const Tensor& x) {

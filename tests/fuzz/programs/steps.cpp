@@ -23,6 +23,8 @@ void step_within_a_block(const Tensor& tensor, Session& session, Random& random)
 }  // namespace
 
 void draw_program_steps(Session& session, Random& random) {
+  if (random.percent(40))
+    Primitives(session, random).reverse_compute_inline(session.schedule().stages().back());
   for (const Tensor& tensor : session.schedule().stages()) {
     const auto& definition = tensor.buffer()->definition;
     if (!definition || random.percent(40)) continue;
