@@ -219,7 +219,7 @@ std::vector<Buffer> with_unread_members(const std::vector<Buffer>& tensors) {
     unread.definition = tensors[0]->definition;
     unread.member = n;
     const auto found = std::ranges::find(tensors, n, &BufferNode::member);
-    all.push_back(found != tensors.end() ? *found : make_buffer(std::move(unread)));
+    all.push_back(found != tensors.end() ? *found : make_buffer(unread));
   }
   return all;
 }
