@@ -67,6 +67,13 @@ TmaSwizzle tma_swizzle_of(const Buffer& tile) {
   return {row, bytes_of(tile) / whole_row * row};
 }
 
+Exprs unravelled(Expr number, const Exprs& extents) {
+  Exprs coordinates(extents.size());
+  for (size_t d = extents.size(); d-- > 0; number = number / extents[d])
+    coordinates[d] = d == 0 ? number : number % extents[d];
+  return coordinates;
+}
+
 Buffer make_buffer(BufferNode description) {
   static std::atomic<uint64_t> serial;
   description.serial = serial++;

@@ -35,6 +35,9 @@ struct Layout {
   static Layout tma_swizzled(const Exprs& shape, DType type);
 };
 
+/// The coordinates of a row-major number.
+Exprs unravelled(Expr number, const Exprs& extents);
+
 /// How a user or the compiler wants a shared tile laid out.
 struct LayoutChoice {
   enum class Kind : uint8_t { automatic, plain, padded, swizzled, tma_swizzled };

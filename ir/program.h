@@ -118,8 +118,11 @@ struct LaunchLoop {
 /// How a program names one argument.
 struct Binding {
   Buffer buffer;  // an array, flat; offsets from its first element may be negative unless packed
-  Exprs strides;  // its stride variables, in elements; none when packed
+  Exprs strides;  // its stride variables, in elements; none when packed, unless it is pitched
   Expr scalar;    // or the variable of a scalar
+  // In a packed program, an array may differ from row-major in these two ways.
+  std::vector<int> order;  // its dimensions as they lie in memory, and as a plan's buffer has them
+  bool pitched = false;    // all strides but the last are any multiples of 16 bytes
 };
 
 /// One variant of a kernel, lowered: launches that run in order on one stream.

@@ -100,6 +100,19 @@ ReducerRef joint_reducer(std::span<const ReducerRef> parts) {
   return std::make_shared<Reducer>(std::move(joint));
 }
 
+ReducerRef segmented_reducer(const Reducer& plain) {
+  Reducer segmented = with_operands("segmented_" + plain.name, {bool_});
+  const Expr starts = segmented.right[0];
+  segmented.combined = {segmented.left[0] || starts};
+  segmented.identity = {boolean(false)};
+  append(segmented.left, plain.left);
+  append(segmented.right, plain.right);
+  append(segmented.identity, plain.identity);
+  for (size_t n = 0; n < plain.combined.size(); ++n)
+    segmented.combined.push_back(select(starts, plain.right[n], plain.combined[n]));
+  return std::make_shared<Reducer>(std::move(segmented));
+}
+
 Expr reduce(const Reduction& reduction, int result) {
   Exprs args = reduction.values;
   append(args, reduction.axes);

@@ -25,6 +25,8 @@ ReducerRef simple_reducer(Op op, DType type);
 ReducerRef position_reducer(Op op, DType value, DType position);
 /// Reduces side by side: its tuple is the concatenation of theirs.
 ReducerRef joint_reducer(std::span<const ReducerRef> parts);
+/// For a scan that starts afresh wherever a flag is set. The flag goes first in its tuple.
+ReducerRef segmented_reducer(const Reducer& plain);
 
 /// The operands of a Reduce node. An extent may use earlier axes.
 struct Reduction {

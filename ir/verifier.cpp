@@ -130,7 +130,7 @@ class LaunchVerifier {
     if (e->op == Op::Cast) {
       require((!is_storage_float(operand.dtype) || e->dtype() == f32) &&
                   (!is_storage_float(e->dtype()) || operand.dtype == f32),
-              "f16 and bf16 meet only f32", e);
+              "storage floats meet only f32", e);
     } else if (e->op != Op::Bitcast) {
       require(e->dtype() == (is_comparison(e->op) ? bool_ : operand.dtype), "a result of the wrong type", e);
     }
@@ -180,10 +180,10 @@ class LaunchVerifier {
 
   void check_words(const Exprs& words, DType type, int elements) {
     for (const Expr& word : words) {
-      check(word, {type, 4 / size_of(type)});
+      check(word, {type, lanes_in_word(type)});
       require(word->op == Op::Load && word->buffer->space == local, "a fragment is not in registers", word);
     }
-    require(std::ssize(words) * 4 == int64_t{elements} * size_of(type), "a fragment has the wrong size");
+    require(std::ssize(words) * lanes_in_word(type) == elements, "a fragment has the wrong size");
   }
 
   void check_shared_place(const Expr& place, int alignment, bool is_swizzled) {
@@ -296,7 +296,8 @@ void verify(const Program& program) {
       continue;
     }
     invariant(binding.buffer && binding.buffer->dtype == arguments[n].dtype &&
-                  binding.strides.size() == (program.assumptions.packed ? 0 : arguments[n].shape.size()),
+                  binding.strides.size() ==
+                      (program.assumptions.packed && !binding.pitched ? 0 : arguments[n].shape.size()),
               "invalid IR: an array argument has the wrong buffer or strides");
     host_values.insert(binding.strides.begin(), binding.strides.end());
     all.insert(binding.buffer);

@@ -119,6 +119,11 @@ void bind_loop_primitives(py::class_<Schedule>& type) {
       "reorder", [](Schedule& self, const py::args& loops) { self.reorder(to_loops(loops, "reorder")); },
       "Permutes the named loops among the places that they hold.");
   on_loop("reverse", &Schedule::reverse, "Runs a loop from its last iteration to its first.");
+  on_loop(
+      "rebase", &Schedule::rebase,
+      "Counts a reduction's loop from where its reads start, so that X[i + k] becomes X[k], where k >= i.");
+  on_loop("compress", &Schedule::compress,
+          "Has a reduction's loop visit only the terms that a mask such as (y - k) % 2 == 0 lets through.");
   on_loop("unroll", &Schedule::unroll, "Repeats the body once for each iteration.");
   on_loop("vectorize", &Schedule::vectorize, "Runs the iterations as the lanes of vector operations.");
   type.def(
@@ -161,10 +166,6 @@ void bind_memory_primitives(py::class_<Schedule>& type) {
       },
       "tensor"_a, "at"_a, "scope"_a = local,
       "Keeps the results made under `at` in a tile, and stores them together.");
-  type.def(
-      "rebase", [](Schedule& self, const Given<Loop>& loop) { self.rebase(to_loop(loop, "rebase")); },
-      "loop"_a,
-      "Counts a reduction's loop from where its reads start, so that X[i + k] becomes X[k], where k >= i.");
   type.def(
       "persistent",
       [](Schedule& self, const Given<Loop>& loop, const Given<int>& cluster) {
@@ -216,6 +217,46 @@ void bind_stage_primitives(py::class_<Schedule>& type) {
                                 to_loop(at, "reverse_compute_at"));
       },
       "tensor"_a, "at"_a, "Computes an elementwise consumer under `at`, a loop of its producer.");
+  on_tensor("compute_root", &Schedule::compute_root,
+            "Stores all of the tensor by a launch of its own, which its caches then copy.");
+  on_tensor("inline_reduction", &Schedule::inline_reduction,
+            "Has the one stage that reads a reduction run it, in new loops.");
+  on_tensor("fuse_sums", &Schedule::fuse_sums, "Gives a sum of scaled sums the inner one's loops too.");
+  type.def(
+      "reindex",
+      [](Schedule& self, const Given<Tensor>& tensor, const py::args& loops) {
+        return self.reindex(to_scheduled(tensor, "reindex"), to_loops(loops, "reindex"));
+      },
+      "tensor"_a,
+      "Returns a new stage for the factor of a product that reads the tensor, with a dimension for each "
+      "loop.");
+  type.def(
+      "balance",
+      [](Schedule& self, const Given<Loop>& loop, const Given<int64_t>& parts) {
+        return self.balance(to_loop(loop, "balance"),
+                            take<ScheduleError>(parts, "balance", "a number of parts"));
+      },
+      "loop"_a, "parts"_a,
+      "Shares out the terms of a reduction whose extent is data evenly, among at most `parts` partial "
+      "results, "
+      "which it returns.");
+  type.def(
+      "group_rows",
+      [](Schedule& self, const Given<Loop>& loop, const Given<int>& tile) {
+        return self.group_rows(to_loop(loop, "group_rows"),
+                               take<ScheduleError>(tile, "group_rows", "a number of rows"));
+      },
+      "loop"_a, "tile"_a,
+      "Sorts the rows along `loop` by the operand that data chooses for each, into tiles that share one. "
+      "Returns "
+      "the reduction over those.");
+  type.def(
+      "split_dimension",
+      [](Schedule& self, const Given<Loop>& loop, const Given<int>& factor) {
+        return self.split_dimension(to_loop(loop, "split_dimension"),
+                                    take<ScheduleError>(factor, "split_dimension", "an extent"));
+      },
+      "loop"_a, "factor"_a, "Returns a new stage for a formula, in which the loop's dimension is two.");
   on_tensor("reverse_compute_inline", &Schedule::reverse_compute_inline,
             "Merges an elementwise consumer into its producer.");
   type.def(

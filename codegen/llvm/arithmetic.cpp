@@ -104,7 +104,7 @@ Value* LlvmArithmetic::constant(DType type, ir::Scalar value) const {
   if (is_storage_float(type)) {
     uint16_t bits = 0;
     ir::write_scalar(type, value, &bits);
-    return builder_.getInt16(bits);
+    return builder_.getIntN(8 * size_of(type), bits);
   }
   llvm::Type* result = register_type({type});
   if (is_float(type)) return llvm::ConstantFP::get(result, value.real);
@@ -291,6 +291,7 @@ Value* LlvmArithmetic::shift(const ir::Expr& e, Value* a, Value* count) {
 
 Value* LlvmArithmetic::convert(Value* value, DType from, DType to) {
   if (from == to) return value;
+  if (is_float8(from)) return convert(target_.from_float8(from, value), f32, to);
   if (is_storage_float(from))
     return convert(from == f16 ? target_.from_half(value) : from_bf16(value), f32, to);
   if (is_storage_float(to)) return target_.to_storage_float(to, convert(value, from, f32));

@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "codegen/analysis/float8_casts.h"
 #include "codegen/llvm/matrix.h"
 #include "ir/support/error.h"
 #include "ir/support/limits.h"
@@ -303,7 +304,8 @@ class KernelEmitter {
 }  // namespace
 
 void emit_llvm(const ir::Program& program, LlvmTarget& target) {
-  for (const ir::Launch& launch : program.launches) KernelEmitter(target, launch).emit_kernel();
+  for (const ir::Launch& launch : program.launches)
+    KernelEmitter(target, target.traits().has_float8 ? launch : without_float8_casts(launch)).emit_kernel();
 }
 
 }  // namespace lanewise::codegen

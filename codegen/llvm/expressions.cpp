@@ -23,7 +23,8 @@ namespace {
 
 /// The x and y of a vector narrow(x * 0 + y), whose type both have. That is the same at any precision.
 ir::Exprs narrow_operands_of_probe(const Expr& e) {
-  if (e->op != Op::Cast || !is_storage_float(e->dtype()) || e->type.lanes == 1 || e->args[0]->op != Op::Fma)
+  if (e->op != Op::Cast || (e->dtype() != f16 && e->dtype() != bf16) || e->type.lanes == 1 ||
+      e->args[0]->op != Op::Fma)
     return {};
   const ir::Exprs& sum = e->args[0]->args;
   const auto is_widened = [&](const Expr& x) { return x->op == Op::Cast && x->args[0]->type == e->type; };

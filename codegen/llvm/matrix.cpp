@@ -45,6 +45,7 @@ Values LlvmMatrixStatements::read(const ir::Exprs& registers) {
 Values LlvmMatrixStatements::operand(const ir::Exprs& places) {
   if (places[0]->buffer->space == shared) return {pointer(places[0])};
   Values words = read(places);
+  if (places[0]->dtype() == f64) return words;
   for (Value*& word : words) word = target_.builder().CreateBitCast(word, target_.builder().getInt32Ty());
   return words;
 }

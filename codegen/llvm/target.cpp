@@ -2,6 +2,8 @@
 
 #include "ir/visit.h"
 
+#include "ir/support/error.h"
+
 namespace lanewise::codegen {
 
 llvm::Value* Address::pointer(Builder& builder) const {
@@ -20,6 +22,10 @@ llvm::Value* LlvmTarget::from_half(llvm::Value* bits) {
   llvm::Type* type = bits->getType();
   return builder_.CreateFPExt(builder_.CreateBitCast(bits, type->getWithNewType(builder_.getHalfTy())),
                               type->getWithNewType(builder_.getFloatTy()));
+}
+
+llvm::Value* LlvmTarget::from_float8(DType /*type*/, llvm::Value* /*bits*/) {
+  ir::internal_error("the target cannot convert 8-bit floats");
 }
 
 llvm::Value* LlvmTarget::to_storage_float(DType type, llvm::Value* value) {

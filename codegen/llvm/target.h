@@ -54,7 +54,7 @@ struct MathUnit {
 
 /// All that differs between CUDA, ROCm and the host. One object serves one module.
 ///
-/// In registers f16 and bf16 are 16-bit integers, and bools are i1.
+/// In registers storage floats are integers, and bools are i1.
 class LlvmTarget {
  public:
   struct Traits {
@@ -62,6 +62,7 @@ class LlvmTarget {
     unsigned global_space = 0;
     bool has_scalar_base = false;   // global accesses take a uniform base and a 32-bit offset
     bool has_narrow_fma = false;    // of pairs of f16 or bf16
+    bool has_float8 = false;        // conversions; if not, no Cast has such a type
     bool has_async_copy = false;    // if not, an AsyncCopy is a load and a store
     const char* device_scope = "";  // LLVM's name for all threads of the device, as the scope of an atomic
   };
@@ -91,8 +92,9 @@ class LlvmTarget {
   virtual llvm::Value* math(ir::Op op, const Values& operands) = 0;
   virtual MathUnit math_unit() = 0;
 
-  /// Between f32 and the bits of f16 or bf16; scalars or vectors.
+  /// Between f32 and the bits of a storage float; scalars or vectors.
   virtual llvm::Value* from_half(llvm::Value* bits);
+  virtual llvm::Value* from_float8(DType type, llvm::Value* bits);
   virtual llvm::Value* to_storage_float(DType type, llvm::Value* value);
   virtual void schedule_fence() {}
   /// Comes before the body of each loop.

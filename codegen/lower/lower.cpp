@@ -10,6 +10,7 @@
 #include "ir/bounds.h"
 #include "ir/plan/recurrences.h"
 #include "ir/support/error.h"
+#include "ir/support/limits.h"
 #include "ir/verifier.h"
 #include "ir/visit.h"
 
@@ -69,6 +70,19 @@ std::string identifier(const std::string& name, size_t number) {
   return fmt::format("kernel{}_{}", number, plain);
 }
 
+/// For each dimension of the binding's buffer.
+Exprs strides_of(const Binding& binding, bool is_aligned) {
+  const int64_t unit = widest_lanes(binding.buffer->dtype);
+  Exprs strides;
+  for (size_t d = 0; d < binding.strides.size(); ++d) {
+    const Expr& stride = binding.strides[binding.order.empty() ? d : binding.order[d]];
+    strides.push_back(!is_aligned                      ? stride
+                      : d + 1 < binding.strides.size() ? maximum(stride / unit, 1) * unit
+                                                       : 1);
+  }
+  return strides;
+}
+
 class Lowering {
  public:
   Lowering(const Plan& plan, const Machine& machine, const Assumptions& assumptions)
@@ -85,10 +99,14 @@ class Lowering {
     for (size_t n = 0; n < plan_.bindings.size(); ++n) bind_argument(n);
     const PlanIndex index(plan_);
     std::deque<Stage> fills;
-    const std::vector<RootNest> nests = needed_nests(index, machine_, fills);
+    std::vector<RootNest> nests = needed_nests(index, machine_, fills);
+    std::erase_if(nests, [&](const RootNest& root) { return is_only_renamed(*root.stage); });
     for (const auto& [stage, nest, position] : nests) {
       for (const Result& result : stage->results) allocate(result.buffer);
       for (const Buffer& buffer : nest.workspace) allocate(buffer);
+      for (const Expr& read : aliases_.empty() ? Exprs{} : loads_in(nest.body)) {
+        if (aliases_.contains(read->buffer)) allocate(read->buffer);
+      }
       program_.launches.push_back(lower(index, *stage, nest));
     }
     for (const Repetition& repetition : plan_.repetitions) add_loop(repetition, nests);
@@ -150,21 +168,53 @@ class Lowering {
     const std::vector<Argument>& arguments = plan_.signature.arguments;
     if (const Buffer tensor = binding.buffer) {
       const bool packed = program_.assumptions.packed;
-      for (size_t d = 0; !packed && d < tensor->shape.size(); ++d) {
-        binding.strides.push_back(index_variable(fmt::format("{}_stride{}", tensor->name, d), {}));
+      const bool has_strides = !packed || binding.pitched;
+      for (size_t d = 0; has_strides && d < tensor->shape.size(); ++d) {
+        binding.strides.push_back(index_variable(fmt::format("{}_stride{}", tensor->name, d),
+                                                 packed ? Interval{0, limits::pitch} : Interval{}));
       }
+      const Layout layout =
+          has_strides ? Layout::strided(tensor->shape, strides_of(binding, packed)) : tensor->layout;
       const bool may_alias =
           arguments[n].in_place_of >= 0 || std::ranges::count(arguments, n, &Argument::in_place_of) > 0;
       binding.buffer = add_storage(
-          tensor, packed ? tensor->layout : Layout::strided(tensor->shape, binding.strides),
-          tensor->layout.size,
+          tensor, layout, packed ? layout.size : tensor->layout.size,
           {.alignment = packed ? widest_access_bytes : size_of(tensor->dtype), .may_alias = may_alias});
     }
     program_.bindings.push_back(binding);
   }
 
+  /// Whether its memory is row-major, and is written at most once in a call.
+  [[nodiscard]] bool may_be_shared(const Buffer& tensor) const {
+    const auto binding = std::ranges::find(plan_.bindings, tensor, &Binding::buffer);
+    const Stage* stage = producer_of(plan_, tensor);
+    if (stage != nullptr && (stage->attachment || (ordered_axis(*stage) && !stage->scan))) return false;
+    if (binding == plan_.bindings.end()) return !must_be_stored(plan_, tensor);
+    return program_.assumptions.packed && !binding->pitched && !storage_.at(tensor).flat->may_alias;
+  }
+
+  [[nodiscard]] Buffer owner_of(const Buffer& tensor) const {
+    return aliases_.contains(tensor) ? owner_of(aliases_.at(tensor)) : tensor;
+  }
+
+  /// A reshape needs no launch where its two tensors can be the same memory, which is an argument's if
+  /// either's is.
+  bool is_only_renamed(const Stage& stage) {
+    const Buffer source = reshaped_by(stage), &view = stage.results[0].buffer;
+    if (!source || !may_be_shared(source) || !may_be_shared(view)) return false;
+    const Buffer owner = owner_of(source);
+    if (is_argument(plan_, view) && (is_argument(plan_, owner) || !plan_.repetitions.empty())) return false;
+    is_argument(plan_, view) ? aliases_[owner] = view : aliases_[view] = owner;
+    return true;
+  }
+
   void allocate(const Buffer& tensor) {
     if (storage_.contains(tensor)) return;
+    if (const auto alias = aliases_.find(tensor); alias != aliases_.end()) {
+      allocate(alias->second);
+      storage_[tensor] = {storage_.at(alias->second).flat, tensor->layout};
+      return;
+    }
     const Layout layout = workspace_layout(plan_, tensor);
     program_.workspace.push_back(add_storage(tensor, layout, layout.size, {}));
   }
@@ -188,6 +238,7 @@ class Lowering {
   Plan plan_;
   Program program_;
   StorageMap storage_;
+  std::unordered_map<Buffer, Buffer> aliases_;
   PassMonitor monitor_;
 };
 

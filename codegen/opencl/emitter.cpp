@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "codegen/analysis/float8_casts.h"
 #include "codegen/analysis/queries.h"
 #include "codegen/opencl/names.h"
 #include "codegen/opencl/operations.h"
@@ -388,7 +389,8 @@ std::string emit_opencl(const Program& program, bool offers_ptx) {
   opencl::Operations operations(offers_ptx);
   std::vector<std::string> kernels;
   for (const Launch& launch : program.launches) {
-    kernels.push_back(KernelWriter(launch, program.assumptions.packed, operations).text());
+    kernels.push_back(
+        KernelWriter(without_float8_casts(launch), program.assumptions.packed, operations).text());
   }
   const bool needs_f64 = std::ranges::any_of(program.launches, uses_f64, &Launch::body);
   std::string extensions = needs_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "";

@@ -51,8 +51,9 @@ Text signed_text(std::string code) {
 }  // namespace
 
 std::string Operations::stored_type(ir::Type type) const {
-  constexpr std::array names = {"ushort", "ushort", "float",  "double", "char",  "short", "int",
-                                "long",   "uchar",  "ushort", "uint",   "ulong", "uchar"};
+  constexpr std::array names = {"ushort", "ushort", "float", "double", "char",  "short", "int",   "long",
+                                "uchar",  "ushort", "uint",  "ulong",  "uchar", "",      "uchar", "uchar"};
+  static_assert(names.size() == ir::type_table.size());
   const std::string name = names[static_cast<size_t>(concrete(type.dtype))];
   return type.lanes == 1 ? name : name + std::to_string(type.lanes);
 }

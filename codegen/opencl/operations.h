@@ -22,7 +22,7 @@ struct Text {
 };
 
 /// Spells types, constants and the operations of ir/support/op.h in OpenCL C, where C's own would mean
-/// something else. f16 and bf16 are held as their bits, and a vector of bools as bytes that are 0 or 1.
+/// something else. Storage floats are held as their bits, and a vector of bools as bytes that are 0 or 1.
 class Operations {
  public:
   explicit Operations(bool offers_ptx) : offers_ptx_(offers_ptx) {}

@@ -12,6 +12,7 @@
 #include "codegen/report/requests.h"
 #include "codegen/report/wave_values.h"
 #include "ir/matrix_statements.h"
+#include "ir/nest/choose_instruction.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen::report {
@@ -126,7 +127,7 @@ class Sampler {
         [&](const MatrixMultiply& multiply) {
           const MatrixShape& shape = *multiply.instruction;
           step.matrix_operations = 2.0 * shape.c.fragment.slots() * shape.k;
-          step.matrix_work = step.matrix_operations * size_of(shape.a.type) / 2;
+          step.matrix_work = step.matrix_operations * ir::cost_of_product(machine_, shape.a.type);
           return true;
         },
         [&](const TmaCopy& copy) {

@@ -47,6 +47,11 @@ bool has_no_width(const Expr& x) {
 
 DType with_literal(const Expr& x, const Expr& literal) {
   const DType type = x.node()->dtype();
+  // Few numbers survive as an 8-bit float.
+  const ir::Expr& value = literal.node();
+  if (is_float8(type) &&
+      (value->op != Op::Const || ir::cast(f64, ir::cast(type, value)) != ir::cast(f64, value)))
+    return f32;
   if (is_float(literal.node()->dtype())) return is_float(type) ? type : f32;
   if ((type == DType::index || is_open_integer(x)) && !literal_fits(literal, type)) return i64;
   return type == bool_ ? literal.dtype() : type;

@@ -7,7 +7,9 @@
 #include <cmath>
 #include <random>
 
+#include "ir/approximate.h"
 #include "ir/support/error.h"
+#include "ir/visit.h"
 
 namespace lanewise::dsl {
 namespace {
@@ -70,7 +72,16 @@ class Laws {
   }
 
  private:
-  [[nodiscard]] Exprs f(const Exprs& a, const Exprs& b) const { return reducer_.combine(a, b); }
+  [[nodiscard]] Exprs f(const Exprs& a, const Exprs& b) const {
+    // The hardware's approximations do not fold to constants.
+    ir::Rewriter exactly([](const ir::Expr& e) {
+      if (!ir::is_approximate(e)) return e;
+      return e->args.size() == 1 ? ir::unary(e->op, e->args[0]) : ir::binary(e->op, e->args[0], e->args[1]);
+    });
+    Exprs combined = reducer_.combine(a, b);
+    for (ir::Expr& value : combined) value = exactly(value);
+    return combined;
+  }
 
   [[noreturn]] void refuse(const std::string& problem) const {
     throw DefinitionError(fmt::format("the function of {} {}", reducer_.name, problem));

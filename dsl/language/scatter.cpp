@@ -70,14 +70,6 @@ ir::Exprs extents_of(const ir::Exprs& axes) {
   return extents;
 }
 
-/// The coordinates of a row-major number.
-ir::Exprs unravelled(ir::Expr number, const ir::Exprs& extents) {
-  ir::Exprs coordinates(extents.size());
-  for (size_t d = extents.size(); d-- > 0; number = number / extents[d])
-    coordinates[d] = d == 0 ? number : number % extents[d];
-  return coordinates;
-}
-
 /// `a` and `b` combined in the type of `a`, by way of f32 if that only stores.
 ir::Expr combined(Op op, const ir::Expr& a, const ir::Expr& b) {
   const DType type = is_storage_float(a->dtype()) ? f32 : a->dtype();
@@ -155,20 +147,20 @@ class Collisions {
     const DType type = is_storage_float(base_.dtype()) ? f32 : base_.dtype();
     const ir::ReducerRef plain = ir::simple_reducer(op, type);
     ir::Substitution point =
-        ir::zip(points_, unravelled(below(count_, ir::load(sorted.positions.buffer(), {0, runs.axes[0]})),
-                                    extents_of(points_)));
+        ir::zip(points_, ir::unravelled(below(count_, ir::load(sorted.positions.buffer(), {0, runs.axes[0]})),
+                                        extents_of(points_)));
     point.merge(ir::zip(columns_, std::span(runs.axes).subspan(1)));
     runs.values = {differs(runs.axes[0], runs.axes[0] - 1),
                    ir::select(counts(runs.axes[0]), ir::cast(type, ir::substitute(writes_.value, point)),
                               plain->identity[0])};
     runs.ordered_axis = 0;
-    runs.scan = segmented(*plain);
+    runs.scan = ir::segmented_reducer(*plain);
     const Tensor totals = dsl::define_proved(shape, std::move(runs))[1];
 
     const ir::Expr p = ir::loop_variable(points_[0]->var->name, count_);
     Writes ends = {columns_, writes_.indices, {}, counts(p) && differs(p, p + 1)};
     ends.axes.insert(ends.axes.begin(), p);
-    const ir::Exprs key = unravelled(below(masked_, key_at(p)), key_shape_);
+    const ir::Exprs key = ir::unravelled(below(masked_, key_at(p)), key_shape_);
     auto coordinate = key.begin();
     for (ir::Expr& index : ends.indices)
       index = std::ranges::count(columns_, index) > 0 ? index : *coordinate++;
@@ -182,24 +174,13 @@ class Collisions {
     return ir::maximum(ir::minimum(ir::cast(DType::index, data), end - 1), 0);
   }
 
-  /// Over (starts a run, value).
-  static ir::ReducerRef segmented(const ir::Reducer& plain) {
-    const ir::Expr a = ir::variable("a", {bool_}), b = ir::variable("b", {bool_});
-    return std::make_shared<const ir::Reducer>(
-        ir::Reducer{"segmented_" + plain.name,
-                    {a, plain.left[0]},
-                    {b, plain.right[0]},
-                    {a || b, ir::select(b, plain.right[0], plain.combined[0])},
-                    {ir::boolean(false), plain.identity[0]}});
-  }
-
   /// As one row. A masked point has a key past all others.
   [[nodiscard]] Tensor keys() const {
     const ir::Exprs shape = {1, count_};
     ir::Definition keys = dsl::start_definition(shape, Names(name_ + "_key"));
     const DType type = dsl::type_holding(masked_, u32, u64);
     keys.values = {ir::substitute(ir::select(writes_.mask, ir::cast(type, key_), ir::cast(type, masked_)),
-                                  ir::zip(points_, unravelled(keys.axes[1], extents_of(points_))))};
+                                  ir::zip(points_, ir::unravelled(keys.axes[1], extents_of(points_))))};
     return dsl::define_proved(shape, std::move(keys))[0];
   }
 

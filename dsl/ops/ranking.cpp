@@ -41,11 +41,9 @@ class Rows {
 
   [[nodiscard]] Expr length() const { return x_.shape()[axis_]; }
 
-  Tensor matrix(const std::function<Expr(const Expr& value, const Expr& i)>& key,
-                const std::string& name) const {
-    return compute(
-        {count_of(others_), length()},
-        [&](Expr row, Expr i) { return key(x_.at(inserted(unravel(row, others_), axis_, i)), i); }, name);
+  [[nodiscard]] Expr count() const { return count_of(others_); }
+  [[nodiscard]] Expr at(const Expr& row, const Expr& i) const {
+    return x_.at(inserted(unravel(row, others_), axis_, i));
   }
 
   /// `entry(row, i)` gives the key and the position of each of the first `count` in a row.
@@ -55,7 +53,7 @@ class Rows {
         with(x_.shape(), axis_, count),
         [&](const Indices& at) {
           const Tuple found =
-              entry(clamp(ravel(without(at, axis_), others_), 0, count_of(others_) - 1), at[axis_]);
+              entry(clamp(ravel(without(at, axis_), others_), 0, this->count() - 1), at[axis_]);
           Expr value = value_of(found[0], x_.dtype());
           if (is_float(x_.dtype())) {
             // Only these have bits that their key lacks. All others read one place, which costs no traffic.
@@ -77,8 +75,9 @@ class Rows {
 
 Ranked first_sorted(const Rows& rows, const Expr& count, bool descending, const std::string& name) {
   const auto turned = [&](const Expr& key) { return descending ? ~key : key; };
-  const Tensor keys =
-      rows.matrix([&](const Expr& value, const Expr&) { return turned(key_of(value)); }, name + "_key");
+  const Tensor keys = compute(
+      {rows.count(), rows.length()}, [&](Expr row, Expr i) { return turned(key_of(rows.at(row, i))); },
+      name + "_key");
   const dsl::Sorted sorted = dsl::sort_rows(keys, 8 * size_of(keys.dtype()) / dsl::digit_bits, name);
   return rows.ranked(
       count,
@@ -94,7 +93,8 @@ dsl::Sorted least_keys(const Expr& rows, int64_t length, int64_t k,
                        const std::function<Expr(Expr, Expr)>& key, const std::string& name) {
   const auto chunk = static_cast<int64_t>(std::bit_floor(
       static_cast<uint64_t>(std::sqrt(2.0 * static_cast<double>(length) / static_cast<double>(k)))));
-  if (chunk < 4)
+  constexpr int64_t short_row = 512, few_rows = 1024;
+  if (chunk < 4 || (length <= short_row && ir::as_integer(rows.node()).value_or(few_rows) < few_rows))
     return dsl::sort_rows(compute({rows, length}, key, name + "_candidates"), 64 / dsl::digit_bits, name);
   const int64_t chunks = (length + chunk - 1) / chunk;
   const ReduceAxis j = reduce_axis(chunk, "j");
@@ -138,21 +138,21 @@ Ranked top_k(const Tensor& x, int64_t k, int axis) {
   const std::optional<int64_t> length = ir::as_integer(rows.length().node());
   require(k >= 0 && k <= length.value_or(k), "top_k cannot take {} from the {} along axis {} of {}", k,
           rows.length().str(), axis, described(x));
-  if (!length || *length > INT32_MAX || size_of(x.dtype()) > 4 || k == 0 || k * 8 > *length)
+  const bool is_kept = k <= dsl::most_kept_keys;
+  if (k == 0 || size_of(x.dtype()) > 4 || !length || *length > UINT32_MAX || (!is_kept && k * 8 > *length))
     return first_sorted(rows, k, true, "top_k");
   // With its position below it, no key equals another.
-  const Tensor keys = rows.matrix(
-      [](const Expr& value, const Expr& i) { return cast(~key_of(value), u64) << 32 | cast(i, u64); },
-      "top_k_key");
-  const Tensor least =
-      least_keys(
-          keys.shape()[0], *length, k,
-          [&](Expr row, Expr i) { return select(i < *length, keys(row, i), UINT64_MAX); }, "top_k")
-          .keys;
+  const auto key = [&](Expr row, Expr i) {
+    return select(i < *length, cast(~key_of(rows.at(row, i)), u64) << 32 | cast(i, u64), UINT64_MAX);
+  };
+  const Tensors least = is_kept ? dsl::least_of_rows(rows.count(), rows.length(), k, key, "top_k")
+                                : Tensors{least_keys(rows.count(), *length, k, key, "top_k").keys};
   return rows.ranked(
       k,
       [&](const Expr& row, const Expr& i) {
-        return Tuple{~cast(least(row, i) >> 32, key_type(x.dtype())), cast(least(row, i), i32)};
+        Expr found = is_kept ? least[0](row) : least[0](row, i);
+        for (size_t n = 1; n < least.size(); ++n) found = select(i == n, least[n](row), found);
+        return Tuple{~cast(found >> 32, key_type(x.dtype())), cast(cast(found, u32), i64)};
       },
       "top_k");
 }

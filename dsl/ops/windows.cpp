@@ -127,8 +127,8 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Window& windo
           from[d + 2] = spread / filter.stride[d];
         }
         const Expr tap = weight.at(filter.in_filter(from[1], groups == 1 ? at[1] : at[1] % filters));
-        return like(x, sum(as_factor(x.at(from)) * as_factor(tap),
-                           filter.after(c).where(lands && is_inside(x, from))));
+        return like(x, sum(as_factor(select(is_inside(x, from), x.at(from), 0)) * as_factor(tap),
+                           filter.after(c).where(lands)));
       },
       "conv_transpose");
 }

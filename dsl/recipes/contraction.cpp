@@ -215,7 +215,7 @@ bool schedule_contraction(const Recipe& recipe) {
   const bool is_short = root.points(root.reduced) <= (tiling.sums() <= 16 ? 32 : 8);
   const int64_t depth = recipe.choose(
       "depth", {is_short ? power_of_two(root.points(root.reduced), 8, 32) : usual_depth, 8, 16, 32});
-  const bool is_one_tile = root.is_constant(root.reduced) && root.points(root.reduced) <= depth;
+  const bool is_one_tile = root.is_known(root.reduced) && root.points(root.reduced) <= depth;
   const int64_t usual_buffers =
       real(depth) * tiling.cycles_per_term * 2 < memory_latency && !has_windows ? 4 : 2;
   const int64_t buffers = is_one_tile                     ? 1

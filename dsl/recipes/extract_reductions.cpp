@@ -17,7 +17,6 @@ constexpr int64_t modest_elements = int64_t{1} << 26;
 constexpr int64_t fewest_repeats = 8;
 
 bool is_worth_a_stage(const Structure& stage, const ir::Expr& reduction) {
-  if (!is_long(reduction)) return false;
   Axes used, unused;
   for (size_t axis = 0; axis < stage.stage.axes.size(); ++axis)
     (ir::uses(reduction, stage.stage.axes[axis].var) ? used : unused).push_back(axis);
@@ -25,11 +24,10 @@ bool is_worth_a_stage(const Structure& stage, const ir::Expr& reduction) {
 
   // Inside the stage's own reduction, it has a result for each term.
   const auto is_as_large = [&](const Read& read) {
-    return without(used, read.axes).empty() && !read.is_gather() &&
-           stage.points(used) <= typical_elements(read.buffer);
+    return without(used, read.axes).empty() && !read.is_gather() && stage.points(used) <= read.elements;
   };
   // A run-time size may be far larger than a typical one.
-  const bool may_grow = !stage.is_constant(used) && stage.points(unused) < fewest_repeats;
+  const bool may_grow = !stage.is_known(used) && stage.points(unused) < fewest_repeats;
   return std::ranges::any_of(stage.reads, is_as_large) ||
          (stage.points(used) <= modest_elements && !may_grow);
 }
@@ -39,7 +37,7 @@ void extract_from(Schedule& schedule, const Tensor& tensor) {
     const ir::Stage stage = without_own_serial_reduction(*ir::producer_of(schedule.plan(), tensor.buffer()));
     const ir::Exprs reductions = is_free(stage) ? serial_reductions(stage) : ir::Exprs{};
     if (number >= std::ssize(reductions)) return;
-    if (!is_worth_a_stage(Structure(schedule, stage), reductions[number])) {
+    if (!is_long(reductions[number]) || !is_worth_a_stage(Structure(schedule, stage), reductions[number])) {
       ++number;
       continue;
     }

@@ -66,8 +66,8 @@ class Fusion {
     try_each(s_.stages(), &Fusion::fuse_nested);
     // A product can be the scores of one fusion or a host of another, so the largest go first.
     std::vector<Tensor> stages = s_.stages();
-    std::ranges::sort(stages, {}, [](const Tensor& tensor) {
-      return std::pair(-typical_elements(tensor.buffer()), tensor.buffer()->serial);
+    std::ranges::sort(stages, {}, [&](const Tensor& tensor) {
+      return std::pair(-typical_elements(s_, tensor.buffer()), tensor.buffer()->serial);
     });
     try_each(stages, &Fusion::fuse_stored);
     return has_fused;
@@ -129,11 +129,13 @@ class Fusion {
 
   /// Formulas of the scores go into the reductions that read them. Returns false if one must be stored.
   bool inline_formulas(const Tensor& scores) {
+    constexpr size_t most_readers = 8;  // or a residual stream would take each product to every later layer
     for (;;) {
       const std::vector<Tensor> all = readers(scores);
+      if (all.size() > most_readers) return false;
       const auto formula = std::ranges::find_if(all, [&](const Tensor& reader) {
         return ir::is_elementwise(stage_of(reader)) &&
-               typical_elements(reader.buffer()) >= typical_elements(scores.buffer());
+               typical_elements(s_, reader.buffer()) >= typical_elements(s_, scores.buffer());
       });
       if (formula == all.end())
         return std::ranges::all_of(all, [&](const Tensor& reader) { return is_free(stage_of(reader)); });
@@ -158,7 +160,7 @@ class Fusion {
       const Structure own(s_, stage_of(reader));
       if (own.reduced.size() == 1 && !product_of(reader, scores) &&
           own.points(own.spatial) <=
-              typical_elements(scores.buffer()) / own.points(own.reduced) / least_thinning)
+              typical_elements(s_, scores.buffer()) / own.points(own.reduced) / least_thinning)
         s_.rfactor(own.loop(own.reduced[0]));
     }
   }
@@ -199,11 +201,7 @@ class Fusion {
       const ir::Stage* formula = ir::producer_of(s_.plan(), operand.tensor.buffer());
       if (!operand.is_streamed || formula == nullptr || !ir::is_elementwise(*formula) || !is_free(*formula))
         continue;
-      const auto [block, thread, vector] = s_.split(all_loops(operand.tensor), {infer, 128, 8});
-      s_.bind_thread(block, block_x);
-      s_.bind_thread(thread, thread_x);
-      s_.vectorize(vector);
-      s_.cache_write(operand.tensor, thread);
+      s_.compute_root(operand.tensor);
     }
   }
 

@@ -3,7 +3,6 @@
 #include "dsl/recipes/recipe.h"
 #include "ir/affine.h"
 #include "ir/plan/queries.h"
-#include "ir/support/error.h"
 
 namespace lanewise::dsl {
 namespace {
@@ -13,10 +12,24 @@ constexpr int64_t cheap_enough_to_repeat = 24;
 /// Whether a stage only shifts, permutes or pads with zeros, so that a plain copy can fill a tile of it.
 bool is_view(const Schedule& schedule, const ir::Stage& stage) {
   ir::Expr value = stage.results[0].value;
-  if (ir::PlanIndex(schedule.plan()).only_pads_an_input(value)) value = ir::Expr(value->args[1]);
+  if (ir::PlanIndex(schedule.plan()).only_pads_with_zeros(value)) value = ir::Expr(value->args[1]);
   return value->op == ir::Op::Load && std::ranges::all_of(value->indices(), [](const ir::Expr& index) {
            return (index - ir::constant_term(index))->args.empty();
          });
+}
+
+/// Whether a product would store the formula instead of its own result, at no cost in traffic.
+bool is_epilogue(const Schedule& schedule, const Structure& formula, int stages_between = 8) {
+  return std::ranges::any_of(formula.reads, [&](const Read& read) {
+    const ir::Stage* producer = ir::producer_of(schedule.plan(), read.buffer);
+    if (producer == nullptr || read.indices != ir::spatial_variables(formula.stage) ||
+        !is_movable(schedule, *producer) || read.buffer->shape != formula.tensor.buffer()->shape ||
+        readers_of(schedule, *producer).size() > 1)
+      return false;
+    const Structure source(schedule, *producer);
+    return producer->reducer ? !source.is_local() && as_contraction(source)
+                             : stages_between > 0 && is_epilogue(schedule, source, stages_between - 1);
+  });
 }
 
 bool should_inline(const Schedule& schedule, const ir::Stage& stage,
@@ -25,23 +38,26 @@ bool should_inline(const Schedule& schedule, const ir::Stage& stage,
   const Structure own(schedule, stage);
   const bool only_moves_data = own.cost() == 0 && own.reads.size() <= 1;
   for (const ir::Stage* other : readers) {
-    if (!is_free(*other)) return false;
+    if (!is_free(*other) || (is_free_reshape(schedule.plan(), *other) &&
+                             ir::is_argument(schedule.plan(), other->results[0].buffer)))
+      return false;
     const Structure reader(schedule, *other);
     Axes all = reader.spatial;
     all.insert(all.end(), reader.reduced.begin(), reader.reduced.end());
-    int count = 0;
+    int64_t evaluated = 0;
     for (const Read& read : reader.reads) {
       if (read.buffer != own.tensor.buffer()) continue;
       // A contraction evaluates its operands straight into shared memory.
       if (read.in_terms && as_contraction(reader) && !is_view(schedule, stage)) return false;
       const int64_t uses = reader.points(read.in_terms ? all : reader.spatial);
-      const bool is_window = reader.points(read.axes) > own.points(own.spatial) * 3 / 2;
+      evaluated += reader.points(read.axes);
       const bool is_broadcast = uses > reader.points(read.axes);
-      if ((++count > 1 || is_window) && !only_moves_data) return false;
+      if (evaluated > own.points(own.spatial) * 3 / 2 && !only_moves_data) return false;
       if (is_broadcast && own.cost() > cheap_enough_to_repeat) return false;
     }
   }
-  return readers.size() <= 1 || (readers.size() <= 4 && own.cost() <= 2 * cheap_enough_to_repeat);
+  return readers.size() <= 1 ||
+         (readers.size() <= 4 && own.cost() <= 2 * cheap_enough_to_repeat && !is_epilogue(schedule, own));
 }
 
 /// A reduction across a recurrence's sequences takes them into one thread, so enough threads must be left, or
@@ -77,14 +93,6 @@ bool should_join_producer(const Schedule& schedule, const ir::Stage& stage) {
   return !is_movable(schedule, *latest) || !producer.is_local() || as_contraction(producer);
 }
 
-/// A refusal only means that the stage stays as it is.
-void try_step(Schedule& schedule, const Tensor& tensor, void (Schedule::*step)(const Tensor&)) {
-  try {
-    (schedule.*step)(tensor);
-  } catch (const ScheduleError&) {  // NOLINT(bugprone-empty-catch)
-  }
-}
-
 /// Inlines stages, consumers first, but no more than `most` into one reader. Returns those that must wait.
 std::vector<Tensor> inline_some(Schedule& schedule, const std::vector<Tensor>& stages, int most) {
   std::unordered_map<ir::Buffer, int> taken_in;
@@ -112,11 +120,14 @@ void fuse_stages(Schedule& schedule) {
   // Each step walks its reader, so a long chain is joined into pieces first, and then those are joined.
   constexpr int stages_in_a_piece = 12;
   while (!stages.empty()) stages = inline_some(schedule, stages, stages_in_a_piece);
+  build_chains(schedule);
+  join_sibling_reductions(schedule);
   for (const Tensor& tensor : schedule.stages()) {
     const ir::Stage* stage = ir::producer_of(schedule.plan(), tensor.buffer());
     if (stage != nullptr && should_join_producer(schedule, *stage))
       try_step(schedule, tensor, &Schedule::reverse_compute_inline);
   }
+  join_sibling_formulas(schedule);
 }
 
 }  // namespace lanewise::dsl

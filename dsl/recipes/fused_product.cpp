@@ -169,7 +169,7 @@ class Finder {
 std::optional<std::array<ir::Expr, 2>> factors_of(const ir::Stage& stage) {
   if (!stage.reducer || !ir::is_sum(*stage.reducer) || !is_float(stage.totals[0]->dtype()))
     return std::nullopt;
-  const ir::Expr term = bare_term(stage);
+  const ir::Expr term = bare_terms(stage)[0];
   return term->op == ir::Op::Mul ? std::optional(std::array{term->args[0], term->args[1]}) : std::nullopt;
 }
 

@@ -113,9 +113,9 @@ class FusedTiles {
     constexpr int64_t small_batch = 4;
     int64_t points = 1;
     for (const size_t axis : others)
-      points = std::min(
-          points * (row_count_ < 64 && !root_.is_constant({axis}) ? small_batch : root_.extent(axis)),
-          int64_t{1} << 30);
+      points =
+          std::min(points * (row_count_ < 64 && !root_.is_known({axis}) ? small_batch : root_.extent(axis)),
+                   int64_t{1} << 30);
     return ir::ceil_div(points, row_count_) * ir::ceil_div(row_count_, height);
   }
 
@@ -377,7 +377,8 @@ bool schedule_fused_product(const Recipe& recipe, const FusedProduct& product) {
       return true;
   }
   // Ordinary arithmetic is slow enough to hide the traffic of stored scores, so it fuses only to save memory.
-  return (is_attention || typical_elements(product.scores[0].tensor.buffer()) >= too_many_to_store) &&
+  return (is_attention ||
+          typical_elements(recipe.s, product.scores[0].tensor.buffer()) >= too_many_to_store) &&
          by_threads.apply();
 }
 

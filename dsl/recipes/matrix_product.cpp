@@ -1,213 +1,254 @@
 // Products that matrix instructions can do: tiles of both operands go through a ring in shared memory, and
 // each wave or warpgroup keeps a tile of sums.
 #include <algorithm>
-#include <cmath>
+#include <numeric>
 
-#include "dsl/recipes/recipe.h"
-#include "dsl/schedule/staging.h"
+#include "dsl/recipes/matrix_tilings.h"
+#include "ir/affine.h"
+#include "ir/bounds.h"
 #include "ir/nest/choose_instruction.h"
-#include "ir/nest/contraction.h"
 #include "ir/support/error.h"
 #include "ir/visit.h"
 
 namespace lanewise::dsl {
 namespace {
 
-/// `down` x `across` waves or warpgroups, each with a tile of `rows` x `columns`.
-struct MatrixTiling {
-  int64_t down, across, rows, columns;
-  int64_t split_k = 1;  // shares of the reduction, each with blocks of its own
-  double cycles = 0;    // estimated
+using Path = ProductOperand::Path;
 
-  [[nodiscard]] int64_t height() const { return down * rows; }
-  [[nodiscard]] int64_t width() const { return across * columns; }
-  [[nodiscard]] int64_t code() const {
-    return (((split_k * 10 + down) * 10 + across) * 1000 + rows) * 1000 + columns;
-  }
+struct SideLoops {
+  std::vector<Loop> blocks, waves, inside;
 };
 
-constexpr MatrixTiling warpgroup_tilings[] = {
-    {2, 1, 64, 256}, {2, 1, 128, 128}, {2, 1, 64, 192}, {2, 1, 64, 128}, {1, 1, 64, 256}, {2, 1, 64, 64},
-    {1, 1, 64, 128}, {1, 1, 64, 64},   {1, 1, 64, 32},  {1, 1, 32, 64},  {1, 1, 64, 16},  {1, 1, 16, 64}};
-constexpr MatrixTiling wave_tilings[] = {{2, 2, 64, 64}, {2, 4, 64, 64}, {2, 4, 64, 32}, {2, 2, 64, 32},
-                                         {4, 2, 32, 32}, {2, 2, 32, 32}, {2, 2, 16, 32}, {2, 2, 16, 16},
-                                         {1, 4, 16, 16}, {4, 1, 16, 16}};
+/// An operand's tensor, and the order of its shared tile.
+struct Tile {
+  Tensor tensor;
+  std::vector<int> order;
+};
 
 class MatrixProduct {
  public:
-  MatrixProduct(const Recipe& recipe, const Contraction& contraction, DType type, bool splits,
-                ir::Scope scope)
-      : recipe_(recipe),
-        root_(recipe.root),
-        machine_(recipe.machine),
-        costs_(machine_.costs.matrix_product),
-        type_(type),
-        splits_(splits),
-        in_warpgroups_(scope == ir::Scope::warpgroup),
-        row_(contraction.rows.back()),
-        column_(contraction.columns.back()),
-        depth_(root_.reduced.back()) {
-    if (root_.extent(depth_) < 16)
-      depth_ = std::ranges::max(root_.reduced, {}, [&](size_t axis) { return root_.extent(axis); });
-  }
+  MatrixProduct(const MatrixProblem& problem, const MatrixTiling& tiling)
+      : problem_(problem),
+        tiling_(tiling),
+        rows_(problem.tile_of(form_.rows, tiling.height())),
+        columns_(problem.tile_of(form_.columns, tiling.width())) {}
 
-  /// Short sides waste the instruction, and a window along the rows of a tensor is never aligned.
-  [[nodiscard]] bool is_worthwhile() const {
-    const auto slides = [](const Read& read) { return read.in_terms && read.contiguous.size() > 1; };
-    return root_.extent(depth_) >= 16 && std::min(root_.extent(row_), root_.extent(column_)) >= 8 &&
-           std::ranges::none_of(root_.reads, slides);
-  }
+  void apply() {
+    // Fused with others, a loop whose length differs between tiles would run to its longest.
+    std::vector<Loop> uneven, even;
+    for (const size_t axis : form_.fuses_reduction ? root_.reduced : without(root_.reduced, {form_.depth}))
+      (form_.fuses_reduction || ir::only_of_sizes(root_.stage.axes[axis].extent) ? even : uneven)
+          .push_back(root_.loop(axis));
+    std::vector<Loop> steps = form_.fuses_reduction ? std::vector<Loop>{} : root_.loops({form_.depth});
+    if (root_.reduced.size() > 1) s_.reorder(uneven + even + steps);
+    if (!even.empty()) steps.insert(steps.begin(), recipe_.join(even));
+    const std::vector<Loop> reduction = uneven + steps;
+    std::vector<Tile> tiles;
+    for (const ProductOperand& operand : form_.operands) {
+      const Tile tile = operand.path == Path::reindexed ? reindex(operand, reduction)
+                                                        : Tile{operand.tensor, order_of(operand)};
+      if (std::ranges::count(tiles, tile.tensor, &Tile::tensor) > 0) continue;
+      store_if_reused(tiles.emplace_back(tile), operand);
+    }
 
-  void apply() const {
-    const MatrixTiling tiling =
-        recipe_.choose_by_code(in_warpgroups_ ? "warpgroups" : "waves", best_tilings());
-    if (tiling.split_k == 1) return apply(tiling);
-    recipe_.factor_reduction(root_.loop(depth_), tiling.split_k, 128 / size_of(type_));
+    const int64_t depth = choose_depth();
+    const SideLoops rows = split(rows_, tiling_.down), columns = split(columns_, tiling_.across);
+    const auto [step, terms] = s_.split(reduction.back(), depth);
+    const std::vector<Loop> outer = root_.loops(without(without(root_.spatial, rows_.axes), columns_.axes));
+    steps.back() = step;
+    s_.reorder(outer + rows.blocks + columns.blocks + rows.waves + columns.waves + uneven + steps +
+               rows.inside + columns.inside + std::vector{terms});
+    const Loop row_block = recipe_.join(rows.blocks), column_block = recipe_.join(columns.blocks);
+    const Loop tile = s_.fuse(outer + std::vector{row_block, column_block}), loop = recipe_.join(steps);
+    s_.bind_thread(tile, block_x);
+    s_.bind_thread(s_.fuse(rows.waves + columns.waves), in_warpgroups_ ? warpgroup : warp);
+    s_.tensorize(rows.inside[0], {form_.type == f32 ? recipe_.precision : Precision::exact});
+    for (const Tile& operand : tiles) s_.cache_shared(operand.tensor, loop, {.order = operand.order});
+
+    const int64_t epilogue = epilogue_bytes();
+    s_.pipeline(loop, choose_buffers(root_.points(root_.reduced) / depth, epilogue));
+    if (!in_warpgroups_) return;
+    recipe_.require_windows(type_, root_.tensor);
+    if (epilogue > 0) recipe_.attempt([&] { s_.cache_write(root_.tensor, tile, {shared}); });
+    const bool pairs = tiling_.down > 1 && rows_.count % 2 == 0 && rows_.count >= 8;
+    s_.persistent(tile, {static_cast<int>(recipe_.choose("cluster", {pairs ? 2 : 1, pairs ? 1 : 2}))});
   }
 
  private:
-  [[nodiscard]] int64_t element_bytes() const { return size_of(type_) * (splits_ ? 3 : 1); }
-
-  [[nodiscard]] double cycles_of(const MatrixTiling& tiling) const {
-    const double blocks = real(root_.points(without(root_.spatial, {row_, column_}))) * real(tiling.split_k) *
-                          real(ir::ceil_div(root_.extent(row_), tiling.height())) *
-                          real(ir::ceil_div(root_.extent(column_), tiling.width()));
-    const double area = real(tiling.height() * tiling.width()), edge = real(tiling.height() + tiling.width());
-    // For each term in one processor: its matrix units, its reads of shared memory, and its share of the
-    // cache.
-    const double products = splits_ ? 6 : size_of(type_) / 2.0,
-                 rate = in_warpgroups_ ? costs_.warpgroup_products_per_cycle : costs_.wave_products_per_cycle;
-    const double fragments = real(tiling.down * tiling.across * (tiling.rows + tiling.columns));
-    const double per_term =
-        std::max({area * products / rate, fragments * products * 2 / costs_.shared_bytes_per_cycle,
-                  edge * real(element_bytes()) / costs_.cache_bytes_per_cycle}) +
-        edge / 256;
-    const double per_block = real(root_.points(root_.reduced)) / real(tiling.split_k) * per_term +
-                             area / costs_.stored_sums_per_cycle + costs_.block_start_and_end;
-    const double total = tiling.split_k > 1 ? costs_.split_k_launch + blocks * area / machine_.processors : 0;
-    return std::ceil(blocks / machine_.processors) * per_block + total;
+  [[nodiscard]] const ir::Expr& var(size_t axis) const { return root_.stage.axes[axis].var; }
+  [[nodiscard]] const SideTile& side_of(const ProductOperand& operand) const {
+    return operand.has_rows ? rows_ : columns_;
   }
 
-  [[nodiscard]] std::vector<MatrixTiling> best_tilings() const {
-    const bool may_factor =
-        recipe_.may_factor && root_.spatial.size() < ir::limits::rank && root_.is_constant(root_.reduced);
-    // A split product holds more of everything in registers.
-    const int64_t most_split_sums = in_warpgroups_ ? 64 * 128 : costs_.most_split_sums;
-    std::vector<MatrixTiling> tilings;
-    for (MatrixTiling tiling :
-         in_warpgroups_ ? std::span<const MatrixTiling>(warpgroup_tilings) : wave_tilings) {
-      if (splits_ && tiling.rows * tiling.columns > most_split_sums) continue;
-      for (; tiling.split_k == 1 ||
-             (may_factor && tiling.split_k <= 64 && root_.extent(depth_) / tiling.split_k >= 256);
-           tiling.split_k *= 2) {
-        tiling.cycles = cycles_of(tiling);
-        tilings.push_back(tiling);
-      }
-    }
-    std::ranges::sort(tilings, {},
-                      [](const MatrixTiling& tiling) { return std::pair(tiling.cycles, tiling.code()); });
-    tilings.resize(std::min<size_t>(tilings.size(), 10));
-    return tilings;
+  /// Whether the reduction may run across the rows of a tile, which then run along this axis.
+  [[nodiscard]] bool may_transpose(const ProductOperand& operand, const ir::Expr& last_index) const {
+    const bool reads_any_order = (size_of(type_) >= 4 && !in_warpgroups_) || operand.path == Path::unpacked;
+    const Axes& side = side_of(operand).axes;
+    // A window along the rows of a tensor is never aligned.
+    const ir::Expr start = last_index - var(side.back());
+    return (reads_any_order ||
+            (size_of(form_.type == f32 ? type_ : form_.type) == 2 && machine_.has_ldmatrix)) &&
+           side.size() == 1 && ir::uses(last_index, var(side.back())) &&
+           (operand.path == Path::unpacked || start->congruence.divisor() % (16 / size_of(type_)) == 0);
   }
 
   /// Where no instruction transposes an operand as it reads it, the fill does.
-  [[nodiscard]] std::vector<int> tile_order(const Tensor& operand) const {
-    if ((type_ == f32 && !in_warpgroups_) || (size_of(type_) == 2 && machine_.has_ldmatrix)) return {};
-    const ir::Exprs& indices = root_.read_of(operand).indices;
-    return order_with_last(operand,
-                           [&](size_t d) { return ir::uses(indices[d], root_.stage.axes[depth_].var); });
+  [[nodiscard]] std::vector<int> order_of(const ProductOperand& operand) const {
+    if (may_transpose(operand, operand.indices.back())) return {};
+    return order_with_last(operand.tensor,
+                           [&](size_t d) { return ir::uses(operand.indices[d], var(form_.depth)); });
+  }
+
+  /// The new tensor's rows run as the old one's do, so that threads which compute it read neighbours.
+  [[nodiscard]] Tile reindex(const ProductOperand& operand, const std::vector<Loop>& reduction) const {
+    const Axes& side = operand.has_rows ? form_.rows : form_.columns;
+    Axes spatial = without(without(operand.axes, root_.reduced), side);
+    spatial.insert(spatial.end(), side.begin(), side.end());
+    const size_t last = side_of(operand).axes.back();
+    if (!ir::uses(operand.indices.back(), var(last)))
+      return {s_.reindex(operand.tensor, root_.loops(spatial) + reduction)};
+    const Axes others = without(spatial, {last});
+    const Tensor tensor = s_.reindex(operand.tensor, root_.loops(others) + reduction + root_.loops({last}));
+    if (may_transpose(operand, var(last))) return {tensor};
+    return {tensor,
+            order_with_last(tensor, [&](size_t d) { return d + 1 == others.size() + reduction.size(); })};
+  }
+
+  /// Threads would compute a formula again for each tile, and far more slowly than a stored one is copied.
+  void store_if_reused(const Tile& tile, const ProductOperand& operand) const {
+    const ir::Stage* stage = ir::producer_of(s_.plan(), tile.tensor.buffer());
+    if (stage == nullptr || !is_movable(s_, *stage) || !ir::is_elementwise(*stage)) return;
+    int64_t source = 1;
+    for (const ir::Expr& read : ir::loads_in(*stage))
+      source = std::max(source, typical_elements(s_, read->buffer));
+    const int64_t elements = typical_elements(s_, tile.tensor.buffer()),
+                  uses = root_.points(without(root_.spatial, operand.axes));
+    const bool is_modest = elements <= 3 * std::max(source, typical_elements(s_, root_.tensor.buffer()));
+    // Pieces and rounded factors are stored anyway.
+    const bool is_converted = form_.type == f32 && (problem_.splits || in_warpgroups_);
+    if (is_converted && !is_modest)
+      throw ScheduleError("its converted operands would take too much workspace");
+    if (is_converted && !problem_.splits && elements > 2 * source && uses < 256)
+      throw ScheduleError("storing the windows of its operand would take longer than the product");
+    const bool pays = is_modest && (tile.order.empty() || operand.path != Path::reindexed) && uses >= 512;
+    if (!is_converted && recipe_.choose(operand.has_rows ? "store_rows" : "store_columns",
+                                        {pays ? 1 : 0, is_modest && !pays ? 1 : 0}) == 0)
+      return;
+    s_.compute_root(tile.tensor);
+    recipe_.schedule_added(tile.tensor);
+  }
+
+  [[nodiscard]] int64_t choose_depth() const {
+    const int64_t bytes = size_of(form_.type == f32 ? type_ : form_.type);
+    const int64_t terms = form_.fuses_reduction ? root_.points(root_.reduced) : root_.extent(form_.depth);
+    int64_t usual = ((in_warpgroups_ && !problem_.splits) || bytes >= 4 ? 128 : 64) / bytes;
+    if (form_.unpacks(true) || form_.unpacks(false)) usual *= 2;
+    while (usual * bytes > 32 && terms > usual &&
+           ir::round_up(terms, usual) > ir::round_up(terms, usual / 2) * 9 / 8)
+      usual /= 2;
+    const int64_t most = form_.scaled_terms > 0 ? form_.scaled_terms : 4 * usual;
+    if (form_.scaled_terms > 0) usual = most;
+    return power_of_two(terms, 32 / bytes,
+                        std::min(recipe_.choose("depth", {usual, usual * 2, usual / 2}), most));
+  }
+
+  /// The waves share out the outermost axes of the tile, so that each has consecutive rows of it.
+  [[nodiscard]] SideLoops split(const SideTile& tile, int64_t waves) const {
+    SideLoops loops;
+    for (size_t n = 0; n < tile.axes.size(); ++n) {
+      const int64_t own = std::gcd(waves, tile.factors[n]);
+      const auto [block, wave, inside] =
+          s_.split(root_.loop(tile.axes[n]), {infer, own, tile.factors[n] / own});
+      loops.blocks.push_back(block);
+      loops.waves.push_back(wave);
+      loops.inside.push_back(inside);
+      waves /= own;
+    }
+    return loops;
   }
 
   /// Results leave through shared memory where a thread's own would fill less than a sector.
-  [[nodiscard]] int64_t epilogue_bytes(const MatrixTiling& tiling) const {
+  [[nodiscard]] int64_t epilogue_bytes() const {
     const ir::Result& result = root_.stage.results[0];
     const bool is_narrow =
         size_of(result.buffer->dtype) < 4 || aligned_lanes(result.buffer->shape.back(), 2) < 2;
-    const bool may_stage =
-        root_.stage.results.size() == 1 && result.indices.back() == root_.stage.axes[column_].var;
-    const int64_t bytes = tiling.height() * tiling.width() * size_of(result.buffer->dtype);
+    const auto is_in_a_row = [&](size_t axis) {
+      return std::ranges::any_of(result.indices, [&](const ir::Expr& index) {
+        return ir::Affine(index).coefficient_of(var(axis)) == 1;
+      });
+    };
+    const bool may_stage = root_.stage.results.size() == 1 && root_.is_along_result(columns_.axes.back()) &&
+                           std::ranges::all_of(rows_.axes, is_in_a_row) &&
+                           std::ranges::all_of(columns_.axes, is_in_a_row);
+    const int64_t bytes = tiling_.height() * tiling_.width() * size_of(result.buffer->dtype);
     if (!in_warpgroups_ || !may_stage) return 0;
-    // Lowering sends a larger tile out in subtiles.
+    // Lowering sends a larger tile out in subtiles, if its rows are long.
     return recipe_.choose("gather", {is_narrow ? 1 : 0, is_narrow ? 0 : 1}) *
-           std::min<int64_t>(bytes, 32 << 10);
+           (columns_.axes.size() > 1 ? bytes : std::min<int64_t>(bytes, 32 << 10));
   }
 
-  void apply(const MatrixTiling& tiling) const {
-    Schedule& s = recipe_.s;
-    const int64_t usual = ((in_warpgroups_ && !splits_) || type_ == f32 ? 128 : 64) / size_of(type_),
-                  least = 32 / size_of(type_);
-    const int64_t depth =
-        power_of_two(root_.extent(depth_), least, recipe_.choose("depth", {usual, usual * 2, usual / 2}));
-    const auto [row_block, down, rows] = s.split(root_.loop(row_), {infer, tiling.down, tiling.rows});
-    const auto [column_block, across, columns] =
-        s.split(root_.loop(column_), {infer, tiling.across, tiling.columns});
-    const auto [step, terms] = s.split(root_.loop(depth_), depth);
-    const std::vector<Loop> blocks =
-        root_.loops(without(root_.spatial, {row_, column_})) + std::vector{row_block, column_block};
-    const std::vector<Loop> steps = root_.loops(without(root_.reduced, {depth_})) + std::vector{step};
-    s.reorder(blocks + std::vector{down, across} + steps + std::vector{rows, columns, terms});
-    const Loop tile = s.fuse(blocks), loop = recipe_.join(steps);
-    s.bind_thread(tile, block_x);
-    s.bind_thread(s.fuse(down, across), in_warpgroups_ ? warpgroup : warp);
-    s.tensorize(rows, {splits_ || type_ == f32 ? recipe_.precision : Precision::exact});
-    for (const Tensor& operand : recipe_.tensors_read([](const Read& read) { return read.in_terms; }))
-      s.cache_shared(operand, loop, {.order = tile_order(operand)});
-
-    const int64_t ring = recipe_.tile_bytes(shared) * (splits_ ? 3 : 2) / 2,
-                  epilogue = epilogue_bytes(tiling);
+  [[nodiscard]] int choose_buffers(int64_t trips, int64_t epilogue) const {
+    const int64_t ring = recipe_.tile_bytes(shared) * (problem_.splits ? 3 : 2) / 2;
     const int64_t fit = in_warpgroups_ ? (machine_.max_shared_bytes - epilogue - 2048) / ring
                                        : machine_.max_shared_bytes / (ring * 9 / 8);
     require_room(ring, fit * ring);
-    const int64_t trips = root_.points(root_.reduced) / depth;
     std::vector<int64_t> buffers = {in_warpgroups_            ? std::clamp<int64_t>(trips, 3, 8)
                                     : machine_.has_async_copy ? 3
                                                               : 2,
                                     2, 3, 4, 6};
     for (int64_t& count : buffers) count = std::min(count, fit);
-    s.pipeline(loop, static_cast<int>(recipe_.choose("buffers", buffers)));
-    if (!in_warpgroups_) return;
-
-    recipe_.require_windows(type_, root_.tensor);
-    if (epilogue > 0) s.cache_write(root_.tensor, tile, {shared});
-    const int64_t row_tiles = ir::ceil_div(root_.extent(row_), tiling.height());
-    const bool pairs = tiling.down > 1 && row_tiles % 2 == 0 && row_tiles >= 8;
-    s.persistent(tile, {static_cast<int>(recipe_.choose("cluster", {pairs ? 2 : 1, pairs ? 1 : 2}))});
+    return static_cast<int>(recipe_.choose("buffers", buffers));
   }
 
-  const Recipe& recipe_;
-  const Structure& root_;
-  const Machine& machine_;
-  const CostTable::MatrixProduct& costs_;
-  DType type_;  // that the instructions take
-  bool splits_, in_warpgroups_;
-  size_t row_, column_, depth_;
+  const MatrixProblem& problem_;
+  const Recipe& recipe_ = problem_.recipe;
+  const MatrixForm& form_ = problem_.form;
+  Schedule& s_ = recipe_.s;
+  const Structure& root_ = recipe_.root;
+  const Machine& machine_ = recipe_.machine;
+  DType type_ = problem_.type;
+  bool in_warpgroups_ = problem_.in_warpgroups;
+  MatrixTiling tiling_;
+  SideTile rows_, columns_;
 };
+
+bool schedule_on(const MatrixProblem& problem) {
+  const Recipe& recipe = problem.recipe;
+  const std::vector<MatrixTiling> tilings = problem.best_tilings();
+  return !tilings.empty() && recipe.attempt([&] {
+    const MatrixTiling tiling =
+        recipe.choose_by_code(problem.in_warpgroups ? "warpgroups" : "waves", tilings);
+    if (tiling.split_k == 1) return MatrixProduct(problem, tiling).apply();
+    const MatrixForm& form = problem.form;
+    const int64_t run = std::max<int64_t>(
+        form.scaled_terms, (form.unpacks(true) || form.unpacks(false) ? 256 : 128) / size_of(problem.type));
+    recipe.factor_reduction(recipe.root.loop(form.depth), tiling.split_k, run);
+  });
+}
 
 }  // namespace
 
 bool schedule_matrix_product(const Recipe& recipe) {
   const Structure& root = recipe.root;
-  const std::optional<Contraction> contraction = as_contraction(root);
-  if (!contraction || !recipe.machine.costs.matrix_product.is_worthwhile) return false;
-  const ir::Expr term = bare_term(root.stage);
-  if (term->op != ir::Op::Mul) return false;
-  const DType given = ir::before_widening(term->args[0])->dtype();
-  if (given == f32 && recipe.precision == Precision::exact) return false;
-  const bool splits = given == f32 && recipe.precision == Precision::split;
-  const DType type = splits ? bf16 : given;
+  const Machine& machine = recipe.machine;
+  const std::optional<MatrixForm> form = as_matrix_product(recipe.s, root, machine, recipe.precision);
+  if (!form) return false;
+  const bool splits = form->type == f32 && recipe.precision == Precision::split;
   // Rounding for warpgroups first takes a pass over each operand. So does splitting, but that was asked for.
-  const double rows = real(root.points(contraction->rows)), columns = real(root.points(contraction->columns));
-  const bool is_wanted = splits || (rows * columns / (rows + columns) >= 384 &&
+  const double rows = real(root.points(form->rows)), columns = real(root.points(form->columns));
+  const double taps = real(root.points(without(root.reduced, {form->depth})));
+  const bool is_wanted = splits || (rows * columns / (rows + columns) * taps >= 384 &&
                                     rows * columns * real(root.points(root.reduced)) > 4e8);
-  const bool converts = given == f32 && ir::has_instruction(recipe.machine, type, ir::Scope::wave) &&
-                        recipe.choose("convert", {is_wanted ? 1 : 0, is_wanted ? 0 : 1}) == 1;
-  if (splits && (!converts || recipe.machine.matrix_flops <= recipe.machine.flops)) return false;
+  const bool converts =
+      form->type == f32 && recipe.choose("convert", {is_wanted ? 1 : 0, is_wanted ? 0 : 1}) == 1;
+  if (splits && (!converts || machine.matrix_flops <= machine.flops)) return false;
   for (const ir::Scope scope : {ir::Scope::warpgroup, ir::Scope::wave}) {
-    if (given == f32 && scope == ir::Scope::warpgroup && !converts) continue;
-    const MatrixProduct product(recipe, *contraction, type, splits, scope);
-    if (ir::has_instruction(recipe.machine, type, scope) && product.is_worthwhile() &&
-        recipe.attempt([&] { product.apply(); }))
-      return true;
+    const bool in_warpgroups = scope == ir::Scope::warpgroup;
+    const DType type = ir::instruction_type(machine, splits ? bf16 : form->type, scope);
+    if (!ir::has_instruction(machine, type, scope) || (form->type == f32 && in_warpgroups && !converts))
+      continue;
+    if (in_warpgroups && recipe.choose("use_warpgroups", {1, 0}) == 0) continue;
+    if (schedule_on({recipe, *form, type, splits, in_warpgroups})) return true;
   }
   return false;
 }

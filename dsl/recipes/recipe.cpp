@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "dsl/recipes/fused_product.h"
+#include "dsl/recipes/product_axes.h"
 #include "dsl/recipes/recipes.h"
 #include "ir/bounds.h"
 #include "ir/nest/choose_instruction.h"
@@ -37,14 +38,29 @@ bool try_steps(Schedule& schedule, const std::string& stage, const RecipeOptions
   }
 }
 
+bool is_evaluated_by_a_cache(const ir::Plan& plan, const ir::Stage& stage) {
+  return std::ranges::any_of(plan.caches, [&](const ir::Cache& cache) {
+    return ir::produces(stage, cache.source) && ir::PlanIndex(plan).evaluated_by(cache) != nullptr;
+  });
+}
+
 /// The most specific first.
-std::vector<bool (*)(const Recipe&)> recipes_for(const ir::Stage& stage) {
+std::vector<bool (*)(const Recipe&)> recipes_for(const ir::Plan& plan, const ir::Stage& stage) {
   if (std::ranges::count(stage.axes, ir::Expr(0), &ir::Axis::extent) > 0) return {schedule_plainly};
   if (stage.scan) return {schedule_scan, schedule_plainly};
   if (ir::scatters(stage)) return {schedule_scatter, schedule_plainly};
   if (ir::ordered_axis(stage)) return {schedule_recurrence, schedule_plainly};
-  return {schedule_matrix_product, schedule_contraction, schedule_reduction, schedule_transpose,
-          schedule_stencil,        schedule_elementwise, schedule_plainly};
+  // Neither needs a launch, unless one of the others attaches something to it.
+  if (is_evaluated_by_a_cache(plan, stage) || is_free_reshape(plan, stage))
+    return {schedule_elementwise, schedule_plainly};
+  return {[](const Recipe& recipe) { return with_product_axes(recipe, schedule_matrix_product); },
+          [](const Recipe& recipe) { return with_product_axes(recipe, schedule_contraction); },
+          schedule_segments,
+          schedule_reduction,
+          schedule_transpose,
+          schedule_stencil,
+          schedule_elementwise,
+          schedule_plainly};
 }
 
 /// Applies the first recipe that suits the stage's structure, and that works.
@@ -63,7 +79,7 @@ void schedule_stage(Schedule& schedule, const Machine& machine, Knobs& knobs, co
   }
   const Structure root(schedule, *ir::producer_of(schedule.plan(), tensor.buffer()));
   const Recipe recipe = {schedule, machine, knobs, root, may_factor, options.precision};
-  for (const auto apply : recipes_for(root.stage)) {
+  for (const auto apply : recipes_for(schedule.plan(), root.stage)) {
     if (try_steps(schedule, root.stage.name, options, [&] { return apply(recipe); })) return;
   }
 }
@@ -114,6 +130,13 @@ bool attempt(Schedule& schedule, const std::function<bool()>& steps) {
   return false;
 }
 
+void try_step(Schedule& schedule, const Tensor& tensor, void (Schedule::*step)(const Tensor&)) {
+  try {
+    (schedule.*step)(tensor);
+  } catch (const ScheduleError&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
 bool Recipe::attempt(const std::function<void()>& steps) const {
   return dsl::attempt(s, [&] {
     steps();
@@ -144,8 +167,12 @@ std::array<Loop, 2> Recipe::spread(const std::vector<Loop>& points, const std::v
 
 void Recipe::factor_reduction(const Loop& loop, int64_t parts, int64_t run) const {
   const Tensor partial = s.rfactor(s.split(loop, {infer, parts, run})[1]);
-  schedule_stage(s, machine, knobs, partial, false, {.precision = precision});
+  schedule_added(partial);
   schedule_stage(s, machine, knobs, root.tensor, false, {});
+}
+
+void Recipe::schedule_added(const Tensor& tensor) const {
+  schedule_stage(s, machine, knobs, tensor, false, {.precision = precision});
 }
 
 ir::Nest Recipe::nest() const {
@@ -205,9 +232,12 @@ Schedule apply_recipes(Schedule schedule, const Machine& machine, Knobs& knobs,
                        const RecipeOptions& options) {
   if (options.check) options.check(schedule);  // what fails with no recipe is not for a recipe to mend
   const std::string name = schedule.plan().signature.name;
+  normalise_views(schedule);
   unroll_time_steps(schedule, knobs);
   fuse_products_that_fit(schedule, machine, knobs, options);
-  for (const auto rearrange : {extract_reductions, fuse_stages}) {
+  const auto prepare = [&](Schedule& s) { prepare_products(s, machine, options.precision); };
+  for (const auto& rearrange :
+       std::array<std::function<void(Schedule&)>, 3>{prepare, extract_reductions, fuse_stages}) {
     const auto steps = [&] {
       rearrange(schedule);
       return true;

@@ -17,7 +17,7 @@ struct Recipe {
   const Machine& machine;
   Knobs& knobs;
   const Structure& root;
-  bool may_factor = true;  // false for stages that rfactor made
+  bool may_factor = true;  // false for stages that rfactor or balance made
   Precision precision = Precision::exact;
 
   [[nodiscard]] int64_t choose(const std::string& knob, const std::vector<int64_t>& options) const;
@@ -40,6 +40,8 @@ struct Recipe {
   /// Splits the reduction among `parts` sets of blocks, which take turns at runs of `run` terms, and
   /// schedules both the partial results and their total.
   void factor_reduction(const Loop& loop, int64_t parts, int64_t run) const;
+  /// Schedules a stage that this recipe has made.
+  void schedule_added(const Tensor& tensor) const;
   /// The loops of the stage's launch, as they now stand.
   [[nodiscard]] ir::Nest nest() const;
   /// Gives up the current attempt unless wgmma can read the launch's shared operands, as `type`, where they
@@ -51,8 +53,20 @@ struct Recipe {
   [[nodiscard]] std::vector<Tensor> tensors_read(const std::function<bool(const Read&)>& wanted) const;
 };
 
+/// Makes one view of a chain of them, and gives a reduction the shape that its reader sees it in.
+void normalise_views(Schedule& schedule);
+
+/// The parts of fuse_stages that put stored stages into one launch.
+void build_chains(Schedule& schedule);
+void join_sibling_reductions(Schedule& schedule);
+void join_sibling_formulas(Schedule& schedule);
+
 /// Inlines the formulas that are cheaper to repeat than to store, and joins epilogues to their reductions.
 void fuse_stages(Schedule& schedule);
+
+/// Joins nested sums, inlines operands that are only moved or unpacked, skips the terms that a stride masks,
+/// and sorts rows by the operand that they choose, wherever that leaves a product which can be tiled.
+void prepare_products(Schedule& schedule, const Machine& machine, Precision precision);
 
 /// Has the iterates whose steps will fuse take several in each trip.
 void unroll_time_steps(Schedule& schedule, Knobs& knobs);
@@ -63,6 +77,7 @@ bool schedule_contraction(const Recipe& recipe);
 bool schedule_recurrence(const Recipe& recipe);
 bool schedule_scan(const Recipe& recipe);
 bool schedule_scatter(const Recipe& recipe);
+bool schedule_segments(const Recipe& recipe);
 bool schedule_reduction(const Recipe& recipe);
 bool schedule_transpose(const Recipe& recipe);
 bool schedule_stencil(const Recipe& recipe);
@@ -72,6 +87,8 @@ bool schedule_plainly(const Recipe& recipe);
 
 /// Runs `steps`. If they are refused, or return false, it leaves the schedule as it was and returns false.
 bool attempt(Schedule& schedule, const std::function<bool()>& steps);
+/// A refusal only means that the stage stays as it is.
+void try_step(Schedule& schedule, const Tensor& tensor, void (Schedule::*step)(const Tensor&));
 /// The order of a shared tile that has the chosen dimensions last; empty if that is the tensor's own.
 std::vector<int> order_with_last(const Tensor& tensor, const std::function<bool(size_t)>& is_chosen);
 /// Gives up the current attempt if its tiles take more than there is room for.

@@ -63,9 +63,12 @@ class ChainSchedule {
   [[nodiscard]] int64_t machine_threads() const {
     return recipe_.machine.processors * recipe_.machine.costs.reduction.threads_to_fill_processor;
   }
-  [[nodiscard]] bool is_constant() const {
-    return std::ranges::all_of(chain_, [](const Link& link) { return link.stage.is_constant(link.inner); });
+  [[nodiscard]] bool is_known() const {
+    return std::ranges::all_of(chain_, [](const Link& link) { return link.stage.is_known(link.inner); });
   }
+
+  /// Exchanging one takes as long as a term does, and its terms are too long to unroll.
+  [[nodiscard]] bool has_long_tuple() const { return chain_.back().stage.stage.totals.size() >= 8; }
 
   /// As in the forces between all pairs of bodies, where a thread can use what it reads for several problems.
   [[nodiscard]] bool all_problems_read_the_same() const {
@@ -89,11 +92,12 @@ class ChainSchedule {
   }
 
   void choose_steps(Cover& cover, int64_t usual_steps) const {
+    if (has_long_tuple()) return;
     const int64_t steps = ir::ceil_div(length_, cover.inner_threads * cover.inner_lanes);
     const int64_t elements = steps * cover.inner_lanes * cover.outer_lanes * root().points(together_);
     const bool is_large_block = cover.inner_threads * cover.outer_threads > 512;
     cover.is_resident =
-        is_constant() && elements <= (is_large_block ? 32 : 64) && (chain_.size() > 1 || steps <= 8);
+        is_known() && elements <= (is_large_block ? 32 : 64) && (chain_.size() > 1 || steps <= 8);
     // Trips of equal length, so that the last is not mostly padding.
     const int64_t even_steps = ir::ceil_div(steps, ir::ceil_div(steps, usual_steps));
     cover.steps =
@@ -131,10 +135,12 @@ class ChainSchedule {
     const int64_t to_cover = ir::ceil_div(vectors, std::max<int64_t>(4, 16 / lanes));
     const int64_t to_fill_machine = std::min(machine_threads() / groups, vectors);
     const int64_t to_coalesce = std::min<int64_t>(vectors, 32 / lanes);
-    const int64_t most = !is_constant() ? 128 : chain_.size() == 1 ? 256 : length_ <= 65536 ? 512 : 1024;
+    const int64_t most = !is_known() ? 128 : chain_.size() == 1 ? 256 : length_ <= 65536 ? 512 : 1024;
     const int64_t limit = std::min(
         {root().is_bounded() ? most : 32, most_threads(), recipe_.machine.has_shuffles ? most : 512});
-    const int64_t usual = power_of_two(std::max({to_cover, to_fill_machine, to_coalesce}), 1, limit);
+    const int64_t usual = power_of_two(has_long_tuple() ? std::max(to_fill_machine / 2, length_ / 8)
+                                                        : std::max({to_cover, to_fill_machine, to_coalesce}),
+                                       1, limit);
     return recipe_.choose("row_threads",
                           {usual, std::max<int64_t>(usual / 2, 1), std::min(usual * 2, most_threads()),
                            std::max<int64_t>(usual / 4, 1)});
@@ -143,7 +149,7 @@ class ChainSchedule {
   /// A row that one processor's cache cannot hold is spread over a cluster, each block of which then has room
   /// for parts of other rows to work on meanwhile. So is one of scalar reads that then fits in registers.
   [[nodiscard]] bool needs_wide_block(int64_t lanes) const {
-    return chain_.size() > 1 && is_constant() && recipe_.machine.has_tma &&
+    return chain_.size() > 1 && is_known() && recipe_.machine.has_tma &&
            (length_ * 16 / lanes_ > recipe_.machine.costs.reduction.cached_row_bytes ||
             (lanes == 1 && length_ > 32768));
   }
@@ -246,8 +252,8 @@ class ChainSchedule {
     const ir::Stage* producer = read != nullptr ? ir::producer_of(s_.plan(), read->buffer) : nullptr;
     if (read == nullptr || read->in_long_loop || (producer != nullptr && producer->attachment)) return;
     if (recipe_.attempt([&] { s_.cache_local(Tensor(read->buffer), trip); }))
-      s_.pipeline(trip, static_cast<int>(
-                            recipe_.choose("buffers", {chain_.size() > 1 && is_constant() ? 2 : 1, 1, 2})));
+      s_.pipeline(
+          trip, static_cast<int>(recipe_.choose("buffers", {chain_.size() > 1 && is_known() ? 2 : 1, 1, 2})));
   }
 
   /// Reads once what several stages of the chain read.
@@ -278,7 +284,7 @@ class ChainSchedule {
 }  // namespace
 
 bool schedule_reduction(const Recipe& recipe) {
-  std::vector<Link> chain = chain_of(recipe);
+  std::vector<Link> chain = chain_of(recipe.s, recipe.root);
   if (chain.size() > 1 && !chain[0].outer.empty()) {
     ChainSchedule whole(recipe, chain);
     if (whole.is_worth_chaining() && recipe.attempt([&] { whole.apply(); })) return true;

@@ -12,7 +12,15 @@ std::optional<Axes> plain_axes(const Structure& reader, const Read& read) {
   for (const size_t axis : read.axes) {
     if (std::ranges::count(read.indices, reader.stage.axes[axis].var) != 1) return std::nullopt;
   }
-  return read.axes.size() == read.indices.size() ? std::optional(read.axes) : std::nullopt;
+  size_t kept = 0;  // dimensions of one element, as keepdims leaves
+  for (size_t d = 0; d < read.indices.size(); ++d)
+    kept += read.buffer->shape[d] == ir::Expr(1) && read.indices[d] == ir::Expr(0) ? 1 : 0;
+  return read.axes.size() + kept == read.indices.size() ? std::optional(read.axes) : std::nullopt;
+}
+
+Axes long_axes(const Structure& stage, Axes axes) {
+  std::erase_if(axes, [&](size_t axis) { return stage.stage.axes[axis].extent == ir::Expr(1); });
+  return axes;
 }
 
 /// How the stages of a chain read a reduction that might join it.
@@ -32,7 +40,9 @@ Use use_of(const ir::Stage& reduction, const std::vector<Link>& chain) {
       const std::optional<Axes> axes = plain_axes(link.stage, read);
       const bool sets_problems = axes && chain.size() == 1 && !root.stage.reducer && use.head.inner.empty();
       if (sets_problems) use.head = {root, *axes, without(root.spatial, *axes)};
-      if (axes != (&link == chain.data() ? use.head.outer : link.outer)) use.is_once_for_each_problem = false;
+      const Axes& outer = &link == chain.data() ? use.head.outer : link.outer;
+      if (!axes || long_axes(link.stage, *axes) != long_axes(link.stage, outer))
+        use.is_once_for_each_problem = false;
       reads_it = true;
     }
     use.readers += reads_it ? 1 : 0;
@@ -47,16 +57,15 @@ bool serves_only_the_chain(const Schedule& s, const ir::Stage& reduction, const 
 
 }  // namespace
 
-std::vector<Link> chain_of(const Recipe& recipe) {
+std::vector<Link> chain_of(const Schedule& schedule, const Structure& root) {
   constexpr size_t longest_chain = 8;
-  const Structure& root = recipe.root;
   std::vector<Link> chain = {{root, root.spatial, root.reduced}};
-  const std::vector<ir::Stage>& stages = recipe.s.plan().stages;
+  const std::vector<ir::Stage>& stages = schedule.plan().stages;
   for (auto stage = stages.rbegin(); stage != stages.rend() && chain.size() < longest_chain; ++stage) {
     if (!stage->reducer) continue;
     const Use use = use_of(*stage, chain);
-    if (!serves_only_the_chain(recipe.s, *stage, use)) continue;
-    const Structure producer(recipe.s, *stage);
+    if (!serves_only_the_chain(schedule, *stage, use)) continue;
+    const Structure producer(schedule, *stage);
     if (!producer.is_bounded() || as_contraction(producer)) continue;
     chain[0] = use.head;
     chain.push_back({producer, producer.spatial, producer.reduced});

@@ -12,6 +12,6 @@ struct Link {
 };
 
 /// The root, then the reductions that serve each of its problems and nothing else, consumers first.
-std::vector<Link> chain_of(const Recipe& recipe);
+std::vector<Link> chain_of(const Schedule& schedule, const Structure& root);
 
 }  // namespace lanewise::dsl

@@ -32,10 +32,10 @@ class ScanTiles {
  private:
   /// A run-time count of sequences may be far below a typical one.
   [[nodiscard]] bool looks_back(int64_t blocks, int64_t tile) const {
-    const bool is_constant = root_.is_constant({ordered_});
-    if (is_constant && root_.extent(ordered_) <= tile) return false;
-    const bool has_few = blocks < 4 * machine_.processors || !root_.is_constant(parallel_);
-    const bool is_long = !is_constant || root_.extent(ordered_) > 2 * tile;
+    const bool is_known = root_.is_known({ordered_});
+    if (is_known && root_.extent(ordered_) <= tile) return false;
+    const bool has_few = blocks < 4 * machine_.processors || !root_.is_known(parallel_);
+    const bool is_long = !is_known || root_.extent(ordered_) > 2 * tile;
     return recipe_.choose("look_back", {has_few && is_long ? 1 : 0, has_few && is_long ? 0 : 1}) == 1;
   }
 
@@ -50,11 +50,11 @@ class ScanTiles {
   /// A wave reads runs of whole vectors, and scans each by shuffles. Without those, a thread's terms are one
   /// run.
   void along_rows(int64_t lanes) const {
-    const int64_t length = root_.is_constant({ordered_}) ? root_.extent(ordered_) : ir::limits::extent;
+    const int64_t length = root_.is_known({ordered_}) ? root_.extent(ordered_) : ir::limits::extent;
     const int64_t vectors = ir::ceil_div(length, lanes), wave = power_of_two(vectors, 1, machine_.wave_size);
     const int64_t rows = root_.points(parallel_);
     const int64_t work =
-        root_.is_constant(root_.spatial) ? rows * vectors / (threads_ * machine_.processors) : terms_;
+        root_.is_known(root_.spatial) ? rows * vectors / (threads_ * machine_.processors) : terms_;
     const int64_t most_runs =
         std::min(terms_ / lanes, std::max({work, ir::ceil_div(vectors, threads_), int64_t{1}}));
     const int64_t runs = power_of_two(ir::ceil_div(vectors, wave), 1, most_runs);
@@ -85,8 +85,8 @@ class ScanTiles {
     const int64_t vectors = ir::ceil_div(root_.extent(columns), lanes),
                   steps = std::max<int64_t>(terms_ / lanes, 1);
     const bool fills_machine =
-        root_.is_constant(parallel_) && root_.points(parallel_) / lanes >= int64_t{512} * machine_.processors;
-    const int64_t length = root_.is_constant({ordered_}) ? root_.extent(ordered_) : ir::limits::extent;
+        root_.is_known(parallel_) && root_.points(parallel_) / lanes >= int64_t{512} * machine_.processors;
+    const int64_t length = root_.is_known({ordered_}) ? root_.extent(ordered_) : ir::limits::extent;
     const int64_t fewest = power_of_two(vectors, 1, recipe_.choose("row_threads", {16, 8, 32}));
     const int64_t down =
         fills_machine && vectors >= 32 ? 1 : power_of_two(ir::ceil_div(length, steps), 1, threads_ / fewest);

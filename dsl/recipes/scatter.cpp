@@ -31,10 +31,9 @@ bool schedule_privately(const Recipe& recipe, int64_t lanes) {
     return false;
   const int64_t threads = recipe.choose_threads(512), resident = recipe.machine.processors * 4;
   const int64_t block_points =
-      std::max(typical_elements(tensor) * fewest_points_each, threads * vectors * lanes);
-  const int64_t blocks = root.is_constant(root.spatial)
-                             ? std::min(root.points(root.spatial) / block_points, resident)
-                             : resident;
+      std::max(typical_elements(recipe.s, tensor) * fewest_points_each, threads * vectors * lanes);
+  const int64_t blocks =
+      root.is_known(root.spatial) ? std::min(root.points(root.spatial) / block_points, resident) : resident;
   if (blocks < 2 || recipe.choose("privatise", {1, 0}) == 0) return false;
   return recipe.attempt([&] {
     Schedule& s = recipe.s;

@@ -1,6 +1,7 @@
 // Each thread walks down a strip of the output a few columns wide. It keeps a sliding window of every input
 // and producer in registers, so nothing goes through shared memory and no thread waits for another.
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "dsl/recipes/recipe.h"
@@ -125,6 +126,18 @@ class Stencil {
   }
 
  private:
+  /// The most stages in a chain that each read neighbours along a dimension. Every strip computes their halo
+  /// again.
+  [[nodiscard]] int64_t stages_in_halo(size_t from_last) const {
+    std::unordered_map<ir::Buffer, int64_t> depth;
+    for (const Structure& stage : std::views::reverse(group_)) {
+      int64_t deepest = 0;
+      for (const Read& read : stage.reads) deepest = std::max(deepest, depth[read.buffer]);
+      depth[stage.tensor.buffer()] = deepest + (overlaps(stage).contains(from_last) ? 1 : 0);
+    }
+    return depth[root_.tensor.buffer()];
+  }
+
   [[nodiscard]] int64_t choose_strip(size_t axis, int64_t lanes, bool slide) const {
     int64_t work = 0;
     for (const Structure& stage : group_)
@@ -134,8 +147,10 @@ class Stencil {
     // ones.
     const bool is_deep = axis + 2 < root_.spatial.size();
     const int64_t spare = root_.points(root_.spatial) / (lanes * recipe_.machine.processors * 1024);
-    const int64_t usual =
-        usual_strip(root_.extent(axis), std::min(power_of_two(spare / 6, 2, is_deep ? 4 : 16), longest));
+    const int64_t halo = stages_in_halo(root_.spatial.back() - axis);
+    const int64_t shortest = halo > 2 ? std::min(4 * halo, spare) : 2;
+    const int64_t usual = usual_strip(root_.extent(axis),
+                                      std::min(power_of_two(spare / 6, shortest, is_deep ? 4 : 16), longest));
     std::vector<int64_t> options = {usual};
     for (const int64_t rows : {4, 8, 16, 32})
       options.push_back(usual_strip(root_.extent(axis), std::min(rows, longest)));

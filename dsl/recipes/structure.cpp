@@ -14,39 +14,41 @@
 namespace lanewise::dsl {
 namespace {
 
+using Hints = std::unordered_map<ir::Expr, int64_t>;
+
 constexpr int64_t typical_size = 4096;
 constexpr int64_t most_points = int64_t{1} << 40;
 
-int64_t typical(const ir::Expr& extent) {
-  return std::clamp<int64_t>(ir::evaluate(extent, [](const ir::Expr&) { return typical_size; }), 1,
-                             most_points);
+int64_t typical(const ir::Expr& extent, const Hints& hints) {
+  const auto value_of = [&](const ir::Expr& size) {
+    return hints.contains(size) ? hints.at(size) : std::min(typical_size, size->range.high);
+  };
+  return std::clamp<int64_t>(ir::evaluate(extent, value_of), 1, most_points);
 }
 
 int64_t capped_product(int64_t a, int64_t b) { return a > most_points / b ? most_points : a * b; }
 
-int64_t typical_extent(const ir::Expr& extent) {
+int64_t typical_extent(const Hints& hints, const ir::Expr& extent) {
   constexpr int64_t typical_row_of_data = 64;
-  return is_unbounded(extent) ? typical_row_of_data : typical(ir::extent_limit(extent));
+  return is_unbounded(extent) ? typical_row_of_data : typical(ir::extent_limit(extent), hints);
 }
 
-int64_t typical_points(const ir::Exprs& extents) {
+int64_t typical_points(const Hints& hints, const ir::Exprs& extents) {
   int64_t points = 1;
-  for (const ir::Expr& extent : extents) points = capped_product(points, typical_extent(extent));
+  for (const ir::Expr& extent : extents) points = capped_product(points, typical_extent(hints, extent));
   return points;
 }
 
 }  // namespace
 
-int64_t typical_terms(const ir::Expr& reduction) {
-  return typical_points(ir::reduction_of(reduction).extents);
-}
-
 bool is_long(const ir::Expr& reduction) {
   constexpr int64_t fewest_terms = 16;
-  return typical_terms(reduction) >= fewest_terms;
+  return typical_points({}, ir::reduction_of(reduction).extents) >= fewest_terms;
 }
 
-int64_t typical_elements(const ir::Buffer& tensor) { return typical_points(tensor->shape); }
+int64_t typical_elements(const Schedule& schedule, const ir::Buffer& tensor) {
+  return typical_points(schedule.plan().typical_sizes, tensor->shape);
+}
 
 bool Read::is_gather() const {
   return std::ranges::any_of(indices, &ir::ExprNode::reads_memory, &ir::Expr::get);
@@ -58,7 +60,7 @@ Structure::Structure(const Schedule& schedule, const ir::Stage& of)
   for (const ir::Axis& axis : stage.axes) {
     (axis.kind == ir::AxisKind::reduction ? reduced : spatial).push_back(loops_.size());
     loops_.push_back(*std::ranges::find(handles, axis.loop, &Loop::id));
-    extents_.push_back(typical_extent(axis.extent));
+    extents_.push_back(typical_extent(schedule.plan().typical_sizes, axis.extent));
     is_bounded_ = is_bounded_ && !is_unbounded(axis.extent);
   }
   ir::ExprSet in_terms;
@@ -76,7 +78,8 @@ Structure::Structure(const Schedule& schedule, const ir::Stage& of)
                  {},
                  {},
                  in_terms.contains(load),
-                 in_long_loops.contains(load)};
+                 in_long_loops.contains(load),
+                 typical_elements(schedule, load->buffer)};
     // A clamped index still moves one element at a time.
     ir::Expr last = read.indices.empty() ? ir::Expr(0) : read.indices.back();
     while (last->op == ir::Op::Min || last->op == ir::Op::Max)
@@ -109,7 +112,37 @@ bool Structure::is_constant(const Axes& axes) const {
   });
 }
 
+bool Structure::is_known(const Axes& axes) const {
+  return std::ranges::all_of(axes, [&](size_t axis) {
+    const ir::Expr& extent = stage.axes[axis].extent;
+    return !is_unbounded(extent) && ir::extent_limit(extent)->range.high <= extents_[axis];
+  });
+}
+
+Axes Structure::axes_in(const ir::Expr& e) const {
+  Axes axes;
+  for (size_t axis = 0; axis < stage.axes.size(); ++axis) {
+    if (ir::uses(e, stage.axes[axis].var)) axes.push_back(axis);
+  }
+  return axes;
+}
+
+bool Structure::is_along_result(size_t axis) const {
+  const ir::Exprs& indices = stage.results[0].indices;
+  return !indices.empty() && ir::Affine(indices.back()).coefficient_of(stage.axes[axis].var) == 1;
+}
+
+Axes Structure::axes_that_gather(const ir::Expr& read) const {
+  const ir::Exprs inner = ir::loads_in(read->args);
+  Axes axes = axes_in(read);
+  std::erase_if(axes, [&](size_t axis) {
+    return std::ranges::none_of(inner, [&](const ir::Expr& e) { return ir::uses(e, stage.axes[axis].var); });
+  });
+  return axes;
+}
+
 bool Structure::has_window(size_t axis) const {
+  constexpr int64_t widest_pool = 16;
   const auto overlaps = [&](const ir::Expr& index, size_t point, size_t term) {
     const ir::Expr &point_var = stage.axes[point].var, &term_var = stage.axes[term].var;
     if (index->reads_memory || !ir::uses(index, point_var) || !ir::uses(index, term_var)) return false;
@@ -117,7 +150,8 @@ bool Structure::has_window(size_t axis) const {
     const int64_t step = std::abs(ir::Affine(index).coefficient_of(term_var));
     // Windows that lie side by side count in a plane, as in pooling; further out they are parts of a long
     // sum.
-    return stride == 0 || step == 0 || point + 2 >= spatial.size() ||
+    return stride == 0 || step == 0 || point + 2 == spatial.size() ||
+           (point + 1 >= spatial.size() && extents_[term] <= widest_pool) ||
            (stride / step < extents_[term] && step / stride < extents_[point]);
   };
   const bool is_term = contains(reduced, axis);
@@ -188,7 +222,6 @@ std::optional<Contraction> as_contraction(const Structure& structure) {
   std::vector<Axes> lacking;
   for (const Read& read : structure.reads) {
     if (!read.in_terms || without(read.axes, structure.spatial).empty()) continue;
-    if (read.is_gather()) return std::nullopt;
     const Axes missing = without(structure.spatial, read.axes);
     if (missing != structure.spatial && std::ranges::count(lacking, missing) == 0) lacking.push_back(missing);
   }
@@ -201,6 +234,12 @@ std::optional<Contraction> as_contraction(const Structure& structure) {
   if (fewer < fewest_shared || structure.points(structure.reduced) < 4) return std::nullopt;
   if (result.rows.back() > result.columns.back()) std::swap(result.rows, result.columns);
   result.batch = without(without(structure.spatial, result.rows), result.columns);
+  // Data may choose an operand for each problem of a batch.
+  for (const Read& read : structure.reads) {
+    if (read.in_terms && !without(read.axes, structure.spatial).empty() &&
+        !without(structure.axes_that_gather(ir::load(read.buffer, read.indices)), result.batch).empty())
+      return std::nullopt;
+  }
   return result;
 }
 
@@ -212,7 +251,7 @@ Axes without(Axes axes, const Axes& removed) {
 }
 
 int64_t aligned_lanes(const ir::Expr& row_length, int64_t most) {
-  return std::gcd(typical(row_length), most);
+  return std::gcd(typical(row_length, {}), most);
 }
 
 std::vector<const ir::Stage*> readers_of(const Schedule& schedule, const ir::Stage& stage) {
@@ -224,11 +263,17 @@ std::vector<const ir::Stage*> readers_of(const Schedule& schedule, const ir::Sta
   return readers;
 }
 
+bool is_free_reshape(const ir::Plan& plan, const ir::Stage& stage) {
+  const ir::Buffer& view = stage.results[0].buffer;
+  return ir::reshaped_by(stage) && !ir::is_in_place(plan, view) &&
+         (!ir::must_be_stored(plan, view) || plan.repetitions.empty());
+}
+
 bool is_free(const ir::Stage& stage) { return !stage.touched && !stage.attachment; }
 
 bool is_movable(const Schedule& schedule, const ir::Stage& stage) {
   const ir::Plan& plan = schedule.plan();
-  return is_free(stage) && !ir::ordered_axis(stage) && !ir::scatters(stage) &&
+  return is_free(stage) && !stage.is_stored && !ir::ordered_axis(stage) && !ir::scatters(stage) &&
          std::ranges::none_of(stage.results, [&](const ir::Result& result) {
            return ir::must_be_stored(plan, result.buffer) ||
                   std::ranges::count(plan.caches, result.buffer, &ir::Cache::source) > 0;

@@ -19,12 +19,13 @@ struct Read {
   Axes contiguous;            // that step through its last dimension one element at a time
   bool in_terms = false;      // of the stage's reduction
   bool in_long_loop = false;  // of a serial reduction, so that no tile of it would fit in registers
+  int64_t elements = 1;       // of the tensor, at typical sizes
 
   /// Whether an index comes from data.
   [[nodiscard]] bool is_gather() const;
 };
 
-/// A stage that still has one loop for each axis.
+/// A stage that has one loop for each axis.
 class Structure {
  public:
   Structure(const Schedule& schedule, const ir::Stage& of);
@@ -40,9 +41,16 @@ class Structure {
   [[nodiscard]] int64_t extent(size_t axis) const { return extents_[axis]; }
   [[nodiscard]] int64_t points(const Axes& axes) const;
   [[nodiscard]] bool is_constant(const Axes& axes) const;
+  /// Whether `extent` is their bound and no guess: each is constant, or lies in a class of sizes.
+  [[nodiscard]] bool is_known(const Axes& axes) const;
   /// False if some extent depends on data, so that its loop can only run serially.
   [[nodiscard]] bool is_bounded() const { return is_bounded_; }
 
+  [[nodiscard]] Axes axes_in(const ir::Expr& e) const;
+  /// Whether the axis runs along the rows of the result.
+  [[nodiscard]] bool is_along_result(size_t axis) const;
+  /// Those that change the data in the indices of a Load.
+  [[nodiscard]] Axes axes_that_gather(const ir::Expr& read) const;
   /// Whether the axis shares an index with a reduction axis, as in x[i + r].
   [[nodiscard]] bool has_window(size_t axis) const;
   /// How far a step of the axis moves along the read's last dimension.
@@ -70,9 +78,8 @@ struct Contraction {
 };
 std::optional<Contraction> as_contraction(const Structure& structure);
 
-/// The terms of a Reduce node, and the elements of a tensor, at typical sizes.
-int64_t typical_terms(const ir::Expr& reduction);
-int64_t typical_elements(const ir::Buffer& tensor);
+/// At typical sizes.
+int64_t typical_elements(const Schedule& schedule, const ir::Buffer& tensor);
 
 /// Whether a Reduce node has too many terms to be unrolled beside others.
 bool is_long(const ir::Expr& reduction);
@@ -83,6 +90,8 @@ Axes without(Axes axes, const Axes& removed);
 int64_t aligned_lanes(const ir::Expr& row_length, int64_t most);
 
 std::vector<const ir::Stage*> readers_of(const Schedule& schedule, const ir::Stage& stage);
+/// Whether it only gives a stored tensor another shape, so that the two can be the same memory.
+bool is_free_reshape(const ir::Plan& plan, const ir::Stage& stage);
 /// Whether a recipe may schedule the stage.
 bool is_free(const ir::Stage& stage);
 /// Whether it may also move it into its readers.

@@ -73,7 +73,7 @@ class Model {
         costs_(machine.costs.contraction),
         depth_(real(root.points(root.reduced))),
         cost_(real(root.cost())),
-        is_constant_(root.is_constant(root.spatial)),
+        is_known_(root.is_known(root.spatial)),
         keeps_filter_(!taps_of_kept_filter(root, contraction, machine).empty()) {
     for (const size_t axis : root.reduced)
       taps_ *= root.has_window(axis) && root.extent(axis) <= 11 ? real(root.extent(axis)) : 1;
@@ -103,7 +103,7 @@ class Model {
       return false;  // only occupancy hides their loads
 
     // Terms of several steps need temporaries, and windows and run-time sizes need addresses.
-    const int64_t room = cost_ > 1 || taps_ > 1 || !is_constant_ ? std::min<int64_t>(most, 64) : most;
+    const int64_t room = cost_ > 1 || taps_ > 1 || !is_known_ ? std::min<int64_t>(most, 64) : most;
     return tiling.sums() * words_ <= room && real(tiling.sums()) * cost_ <= 512 &&
            tiling.threads() <= std::min(machine_.max_threads, 256);
   }
@@ -134,7 +134,7 @@ class Model {
 
     // With run-time sizes, the last round of blocks is half empty on average.
     const double share = blocks * real(tiling.split_k) / machine_.processors;
-    const double each = is_constant_ ? std::ceil(share) : share / 2 + 0.25;
+    const double each = is_known_ ? std::ceil(share) : share / 2 + 0.25;
     const double registers = sums * real(words_) + 8 * reads + costs_.address_registers +
                              (taps_ > 1 ? costs_.window_registers : 0);
     const double resident =
@@ -167,7 +167,7 @@ class Model {
   const Machine& machine_;
   const CostTable::Contraction& costs_;
   double depth_, cost_;
-  bool is_constant_, keeps_filter_;
+  bool is_known_, keeps_filter_;
   double taps_ = 1, stride_ = 1;
   double row_cost_ = costs_.vector_copy, column_cost_ = costs_.vector_copy;  // of copying one element
   int64_t words_ = 0;

@@ -180,6 +180,7 @@ Tensor Edit::insert_stage(ir::Stage stage, size_t position) {
     axis.loop = give(stage.loops.back()).id;
   }
   Tensor tensor = add_tensor(stage.results[0].buffer);
+  for (const ir::Result& other : std::span(stage.results).subspan(1)) add_tensor(other.buffer);
   recheck(stage);
   stages().insert(stages().begin() + static_cast<ptrdiff_t>(position), std::move(stage));
   return tensor;

@@ -12,9 +12,9 @@ class Walk {
  public:
   explicit Walk(const LinearTerms& rules) : rules_(rules) {}
 
-  Expr operator()(const Expr& e, const Expr& reached, bool is_cast_to_f16) {
+  Expr operator()(const Expr& e, const Expr& reached, bool has_narrow_range) {
     if (!is_float(e->dtype()) || --visits_left_ < 0) return {};
-    if (Expr replaced = rules_.replace(e, reached, is_cast_to_f16); replaced.defined()) return replaced;
+    if (Expr replaced = rules_.replace(e, reached, has_narrow_range); replaced.defined()) return replaced;
     ir::Exprs args = e->args;
     std::vector<size_t> sought;
     for (size_t n = 0; n < args.size(); ++n) {
@@ -24,7 +24,7 @@ class Walk {
     if (!is_linear_in(e, sought)) return {};
     for (const size_t n : sought) {
       const Expr taken = e->op != Op::Select ? reached : reached && (n == 1 ? e->args[0] : !e->args[0]);
-      args[n] = (*this)(args[n], taken, is_cast_to_f16 || e->dtype() == f16);
+      args[n] = (*this)(args[n], taken, has_narrow_range || e->dtype() == f16 || is_float8(e->dtype()));
       if (!args[n].defined()) return {};
     }
     return ir::with_args(e, std::move(args));

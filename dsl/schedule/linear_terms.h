@@ -12,7 +12,7 @@ struct LinearTerms {
   /// Whether a node holds something that must be found.
   std::function<bool(const ir::Expr&)> is_sought;
   /// The replacement of a part, which counts only where `reached` holds. Undefined to look inside it.
-  std::function<ir::Expr(const ir::Expr& part, const ir::Expr& reached, bool is_cast_to_f16)> replace;
+  std::function<ir::Expr(const ir::Expr& part, const ir::Expr& reached, bool has_narrow_range)> replace;
   /// Whether it may be a sum of several parts. They must then all be scaled alike. If not, a product
   /// of several has only its first replaced.
   bool may_branch = false;

@@ -6,6 +6,7 @@
 
 #include "dsl/schedule/edit.h"
 #include "dsl/schedule/online_reduction.h"
+#include "dsl/schedule/staging.h"
 #include "ir/support/error.h"
 
 namespace lanewise {
@@ -304,6 +305,7 @@ void Schedule::tensorize(const Loop& loop, const TensorizeOptions& options) {
     ir::Stage& stage = edit.stage(dsl::find_loop(edit.state(), loop).stage);
     stage.precision = options.precision;
     if (stage.reducer) dsl::move_scales_out(stage);
+    if (stage.reducer) dsl::separate_sums(stage, loop.id);
     edit.step().word = name_of(options.precision);
   });
 }

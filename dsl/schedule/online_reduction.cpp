@@ -7,9 +7,12 @@
 #include <limits>
 #include <numbers>
 
+#include "dsl/language/prints.h"
 #include "dsl/schedule/linear_terms.h"
 #include "ir/approximate.h"
+#include "ir/bounds.h"
 #include "ir/masks.h"
+#include "ir/nest/factors.h"
 #include "ir/plan/queries.h"
 #include "ir/reducer_structure.h"
 #include "ir/visit.h"
@@ -106,7 +109,7 @@ std::optional<Factored> factor_out(const Expr& term, const std::function<bool(co
                                    const std::function<bool(const Expr&)>& is_bounded) {
   Factored result = {term};
   const auto can_wait = [&](const Expr& e) { return is_sought(e) && is_common(e); };
-  const auto take_one = [&](const Expr& e, const Expr& reached, bool is_cast_to_f16) -> Expr {
+  const auto take_one = [&](const Expr& e, const Expr& reached, bool has_narrow_range) -> Expr {
     const auto take = [&](Op op, const Expr& factor, const Expr& rest, bool must_be_bounded) {
       if (must_be_bounded && !is_bounded(rest)) return Expr();
       result.factors.emplace_back(op, factor);
@@ -114,9 +117,9 @@ std::optional<Factored> factor_out(const Expr& term, const std::function<bool(co
       return rest;
     };
     if ((e->op == Op::Mul || e->op == Op::Div) && can_wait(e->args[1]))
-      return take(e->op, e->args[1], e->args[0], is_cast_to_f16);
+      return take(e->op, e->args[1], e->args[0], has_narrow_range);
     if (e->op == Op::Mul && can_wait(e->args[0]))
-      return take(Op::Mul, e->args[0], e->args[1], is_cast_to_f16);
+      return take(Op::Mul, e->args[0], e->args[1], has_narrow_range);
     if (!is_exponential(e) || e->args[0]->op != Op::Sub) return {};
     // exp(x - m - log(l)), and exp(x - (m + log(l))).
     const Expr &x = e->args[0]->args[0], &shift = e->args[0]->args[1];
@@ -283,7 +286,7 @@ class OnlineSums {
     if (!is_extreme(source_.reducer)) return false;
     std::optional<Weight> first;
     Expr any_reached = boolean(false);
-    const auto replace = [&](const Expr& e, const Expr& reached, bool /*is_cast_to_f16*/) -> Expr {
+    const auto replace = [&](const Expr& e, const Expr& reached, bool /*has_narrow_range*/) -> Expr {
       const std::optional<Weight> weight = Weight::of(e, stage_, source_);
       if (!weight || as_separate(reached && weight->needed()) != as_separate(reached) ||
           (first && first->factor(source_.previous) != weight->factor(source_.previous)))
@@ -395,11 +398,16 @@ class OnlineSums {
 void make_online(Stage& stage, const Plan& plan) { OnlineSums(stage, plan).run(); }
 
 void move_scales_out(Stage& stage) {
-  const auto is_scale = [](const Expr& e) {
-    const bool is_ordinary = e->op != Op::Const || std::isnormal(e->value.real);
-    return is_ordinary && !e->reads_memory && std::ranges::none_of(free_variables(e), [](const Expr& var) {
-             return is_index(var) && !is_size(var);
-           });
+  // Data may be anything where no term counts, and some totals are still changing.
+  const bool may_read =
+      stage.companions.empty() && is_true(unmasked(stage).mask) &&
+      std::ranges::all_of(stage.axes, [](const Axis& axis) { return only_of_sizes(axis.extent); });
+  const auto is_scale = [&](const Expr& e) {
+    if (e->op == Op::Const) return std::isnormal(e->value.real);
+    if (may_read) return !changes_with_terms(stage, e) && !has_prints(e);
+    return !e->reads_memory && std::ranges::none_of(free_variables(e), [](const Expr& var) {
+      return is_index(var) && !is_size(var);
+    });
   };
   // A scale under a cast is a part of a narrow factor.
   const std::function<bool(const Expr&)> holds_scale = [&](const Expr& e) {
@@ -411,7 +419,7 @@ void move_scales_out(Stage& stage) {
     if (!element.is_sum) continue;
     const std::optional<Factored> factored =
         factor_out(element.term, holds_scale, is_scale, [](const Expr&) { return false; });
-    if (!factored) continue;
+    if (!factored || (element.term->op == Op::Mul && leaves_of_product(factored->term).size() < 2)) continue;
     element.term = factored->term;
     change_in_results(stage, {{element.total, factored->applied_to(element.total)}});
   }

@@ -120,6 +120,15 @@ constexpr Primitive primitives[] = {
     {"extract_reduction", 1, 0, [](Call c) { c.s.extract_reduction(c.on_tensors[0], only_number(c)); },
      number_text},
     {"unroll_steps", 1, 0, [](Call c) { c.s.unroll_steps(c.on_tensors[0], only_number(c)); }, number_text},
+    {"balance", 0, 1, [](Call c) { c.s.balance(c.on_loops[0], only_number(c)); }, number_text},
+    {"group_rows", 0, 1, [](Call c) { c.s.group_rows(c.on_loops[0], only_number(c)); }, number_text},
+    {"split_dimension", 0, 1, [](Call c) { c.s.split_dimension(c.on_loops[0], only_number(c)); },
+     number_text},
+    {"compress", 0, 1, [](Call c) { c.s.compress(c.on_loops[0]); }},
+    {"inline_reduction", 1, 0, [](Call c) { c.s.inline_reduction(c.on_tensors[0]); }},
+    {"fuse_sums", 1, 0, [](Call c) { c.s.fuse_sums(c.on_tensors[0]); }},
+    {"compute_root", 1, 0, [](Call c) { c.s.compute_root(c.on_tensors[0]); }},
+    {"reindex", 1, Primitive::any_count, [](Call c) { c.s.reindex(c.on_tensors[0], c.on_loops); }},
     {"rfactor", 1, 1, [](Call c) { c.s.rfactor(c.on_loops[0]); }},
 };
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,6 +37,9 @@ struct Arguments : std::vector<Argument> {
   Arguments(const std::vector<Tensor>& tensors) : vector(tensors.begin(), tensors.end()) {}
   // NOLINTEND(google-explicit-constructor)
 };
+
+/// Values of run-time sizes, by name.
+using Sizes = std::map<std::string, int64_t>;
 
 struct ScheduleOptions {
   /// (output, input) pairs that a call may pass the same array for.
@@ -73,7 +77,8 @@ struct PersistentOptions {
 
 namespace dsl {
 struct ScheduleState;
-}
+struct Calls;
+}  // namespace dsl
 
 /// How a kernel's computes are run. No step changes the answer: one that would throws ScheduleError, and
 /// leaves the schedule as it was. A copy is independent, and accepts the handles that existed when it was
@@ -119,6 +124,10 @@ class Schedule {
   void reverse(const Loop& loop);
   /// Counts a reduction's loop from where its reads start, so that X[i + k] becomes X[k], where k >= i.
   void rebase(const Loop& loop);
+  /// Has a reduction's loop visit only the terms that a mask such as (y - k) % 2 == 0 lets through.
+  void compress(const Loop& loop);
+  /// Gives a sum of scaled sums the inner one's loops too.
+  void fuse_sums(const Tensor& tensor);
 
   void unroll(const Loop& loop);
   void vectorize(const Loop& loop);
@@ -139,6 +148,16 @@ class Schedule {
   /// Computes, under `at`, the part of `tensor` that is read there.
   void compute_at(const Tensor& tensor, const Loop& at, const ComputeAtOptions& options = {});
   void compute_inline(const Tensor& tensor);
+  /// Stores all of `tensor` by a launch of its own, which its caches then copy.
+  void compute_root(const Tensor& tensor);
+  /// The opposite of extract_reduction: the one stage that reads a reduction runs it, in new loops.
+  void inline_reduction(const Tensor& tensor);
+  /// Returns a new stage for a formula, in which the loop's dimension is two, the second of extent `factor`.
+  /// The formula's own tensor becomes a reshape of that, which takes no launch.
+  Tensor split_dimension(const Loop& loop, int factor);
+  /// Returns a new stage for the factor of a product that reads `tensor`, with a dimension for each of
+  /// `loops`.
+  Tensor reindex(const Tensor& tensor, const std::vector<Loop>& loops);
   /// Computes an elementwise consumer under `at`, a loop of its producer, from the results made there.
   void reverse_compute_at(const Tensor& tensor, const Loop& at);
   void reverse_compute_inline(const Tensor& tensor);
@@ -153,6 +172,12 @@ class Schedule {
   void unroll_steps(const Tensor& result, int count);
   /// Returns the partial results, with a new first dimension, in whose stage `loop` is parallel.
   Tensor rfactor(const Loop& loop);
+  /// Shares out the terms of a reduction whose extent is data evenly, among at most `parts` partial results,
+  /// which it returns.
+  Tensor balance(const Loop& loop, int64_t parts);
+  /// Sorts the rows along `loop` by the operand that data chooses for each, into tiles of `tile` rows that
+  /// share one. Returns the reduction over those, with a new first dimension for the tiles.
+  Tensor group_rows(const Loop& loop, int tile);
   /// Returns a new stage for one of the reductions that run serially in `tensor`'s, counted from 0.
   Tensor extract_reduction(const Tensor& tensor, int number = 0);
 
@@ -164,6 +189,10 @@ class Schedule {
 
   /// The same computes before any step.
   [[nodiscard]] Schedule unscheduled() const;
+  /// The same schedule, for recipes to complete as if run-time sizes were these. Throws BuildError.
+  [[nodiscard]] Schedule expecting(const Sizes& sizes) const;
+  /// For some of its calls alone, on tensors of its own; open if the steps taken do not allow that.
+  [[nodiscard]] std::optional<Schedule> narrowed_to(const dsl::Calls& calls) const;
   [[nodiscard]] const ir::Plan& plan() const;
 
  private:

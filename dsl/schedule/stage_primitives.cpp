@@ -97,18 +97,23 @@ void merge_into_producer(Edit& edit, size_t consumer_index, size_t producer_inde
   ir::Substitution values;
   for (const ir::Result& result : producer.results)
     values[ir::load(result.buffer, result.indices)] = result.value;
-  ir::Result own = ir::map_expressions(consumer, [&](const ir::Expr& e) {
-                     return dsl::checked(ir::substitute(ir::substitute(e, *axes), values)).node();
-                   }).results[0];
-  if (!own.scatter) own.indices = ir::substitute(own.indices, *axes);
-  producer.results.push_back(own);
+  const size_t earlier = producer.results.size();
+  const auto merged = [&](const ir::Expr& e) {
+    return dsl::checked(ir::substitute(ir::substitute(e, *axes), values)).node();
+  };
+  for (ir::Result result : ir::map_expressions(consumer, merged).results) {
+    if (!result.scatter) result.indices = ir::substitute(result.indices, *axes);
+    producer.results.push_back(std::move(result));
+  }
+  const ir::Result own = producer.results[earlier];
   const bool has_every_axis = consumer.axes.size() >= ir::rank_of(producer);
   std::vector<ir::Result> kept = producer.results;  // a copy, since `reads_it` looks at the producer too
   std::erase_if(kept, [&](const ir::Result& result) {
     const auto reads_it = [&](const Stage& other) {
       return &other != &stages[consumer_index] && ir::reads(other, result.buffer);
     };
-    if (result.buffer == own.buffer || (!has_every_axis && result.buffer == producer.results[0].buffer) ||
+    if (ir::produces(consumer, result.buffer) ||
+        (!has_every_axis && result.buffer == producer.results[0].buffer) ||
         std::ranges::any_of(stages, reads_it) || ir::must_be_stored(edit.plan(), result.buffer)) {
       return false;
     }
@@ -222,6 +227,15 @@ void Schedule::compute_inline(const Tensor& tensor) {
     }
     edit.remove_stage(index);
     edit.retire(Tensor(buffer), "it was inlined");
+  });
+}
+
+void Schedule::compute_root(const Tensor& tensor) {
+  Edit::apply(state_, "compute_root", {tensor}, {}, [&](Edit& edit) {
+    Stage& stage = edit.stage(dsl::find_stage(edit.state(), tensor));
+    if (stage.attachment)
+      throw Refusal(fmt::format("{} is already attached in another stage's loops", stage.name));
+    stage.is_stored = true;
   });
 }
 

@@ -13,6 +13,7 @@
 #include "ir/bounds.h"
 #include "ir/fused_product.h"
 #include "ir/plan/queries.h"
+#include "ir/printer.h"
 #include "ir/reducer_structure.h"
 #include "ir/support/limits.h"
 #include "ir/visit.h"
@@ -200,16 +201,6 @@ Stage plain_stage(std::vector<Result> results, const Exprs& axes) {
   return stage;
 }
 
-Stage with_own_reduction(Stage stage) {
-  adopt_reductions(stage);
-  const auto is_reduced_here = [&](const Expr& condition) {
-    return has_reduction(condition) || uses_any(condition, stage.totals);
-  };
-  for (Expr& term : stage.terms) term = empty_untaken_reductions(term, is_reduced_here);
-  for (Result& result : stage.results) result.value = empty_untaken_reductions(result.value, is_reduced_here);
-  return stage;
-}
-
 /// A recurrence keeps all its tensors, since they read each other.
 std::vector<Buffer> with_unread_members(const std::vector<Buffer>& tensors) {
   const Definition& definition = *tensors[0]->definition;
@@ -240,6 +231,16 @@ bool must_run_serially(const Expr& e) {
   return is_reduce_node(e) && std::ranges::any_of(reduction_of(e).extents, [](const Expr& extent) {
            return !largest_extent(extent) && (has_prints(extent) || has_reduction(extent));
          });
+}
+
+Stage with_own_reduction(Stage stage) {
+  adopt_reductions(stage);
+  const auto is_reduced_here = [&](const Expr& condition) {
+    return has_reduction(condition) || uses_any(condition, stage.totals);
+  };
+  for (Expr& term : stage.terms) term = empty_untaken_reductions(term, is_reduced_here);
+  for (Result& result : stage.results) result.value = empty_untaken_reductions(result.value, is_reduced_here);
+  return stage;
 }
 
 Stage make_stage(const Buffer& buffer, const Exprs& axes, const Expr& value) {
@@ -277,6 +278,10 @@ Stage without_own_reduction(Stage stage) {
                                   : reduce(own, static_cast<int>(n));
   }
   for (Result& result : stage.results) result.value = substitute(result.value, totals);
+  return without_reduction(std::move(stage));
+}
+
+Stage without_reduction(Stage stage) {
   stage.axes.resize(rank_of(stage));
   std::erase_if(stage.loops, is_reduction);
   stage.reducer = nullptr;
@@ -285,9 +290,67 @@ Stage without_own_reduction(Stage stage) {
   return stage;
 }
 
-Expr bare_term(Stage stage) {
+Exprs bare_terms(Stage stage) {
   move_scales_out(stage);
-  return unmasked(stage).values[0];
+  return unmasked(stage).values;
+}
+
+void separate_sums(Stage& stage, LoopId at) {
+  if (stage.terms.size() < 2) return;
+  for (size_t n = 0; n < stage.terms.size(); ++n) {
+    if (!sums_element(*stage.reducer, n)) return;
+  }
+  const auto sum_of = [](const Expr& term) { return simple_reducer(Op::Add, term->dtype()); };
+  for (size_t n = 0; n + 1 < stage.terms.size(); ++n) {
+    stage.companions.push_back({stage.name,
+                                spatial_variables(stage),
+                                sum_of(stage.terms[n]),
+                                {stage.terms[n]},
+                                {stage.totals[n]},
+                                {at}});
+  }
+  stage.reducer = sum_of(stage.terms.back());
+  for (Exprs* tuple : {&stage.terms, &stage.totals}) tuple->erase(tuple->begin(), tuple->end() - 1);
+}
+
+Stage stage_of_values(const std::string& name, const Exprs& axes, const Exprs& values) {
+  Exprs shape;
+  for (const Expr& axis : axes) shape.push_back(axis->var->extent);
+  if (shape.size() > limits::rank || has_too_many_elements(shape)) {
+    throw Refusal(fmt::format("{} would have shape {}, past the limit of {} dimensions or {} elements", name,
+                              to_string(shape), limits::rank, limits::extent));
+  }
+  std::vector<Result> results;
+  for (const Expr& value : values)
+    results.push_back({make_buffer({.name = name, .dtype = value->dtype(), .shape = shape}), axes, value});
+  return plain_stage(std::move(results), axes);
+}
+
+Exprs results_at(const Stage& stage, const Exprs& place) {
+  Exprs loads;
+  for (const Result& result : stage.results) loads.push_back(load(result.buffer, place));
+  return loads;
+}
+
+std::optional<RowKey> key_of_rows(const Stage& stage, size_t axis) {
+  Exprs others = spatial_variables(stage), reduced;
+  if (axis >= others.size()) return {};
+  others.erase(others.begin() + static_cast<ptrdiff_t>(axis));
+  for (const Axis& own : std::span(stage.axes).subspan(rank_of(stage))) {
+    if (!only_of_sizes(own.extent)) return {};
+    reduced.push_back(own.var);
+  }
+  if (std::ranges::any_of(stage.terms, has_reduction)) return {};
+  for (const Expr& read : loads_in(stage.terms)) {
+    for (size_t d = 0; d < read->indices().size() && uses_any(read, others) && uses_any(read, reduced); ++d) {
+      const Expr& index = read->indices()[d];
+      const int64_t values = as_integer(read->buffer->shape[d]).value_or(0);
+      if (index->reads_memory && uses(index, stage.axes[axis].var) && !uses_any(index, others) &&
+          !uses_any(index, reduced) && values > 0 && values <= RowKey::most_values)
+        return RowKey{index, values};
+    }
+  }
+  return {};
 }
 
 Stage with_inlined(const Stage& reader, const Stage& formula) {

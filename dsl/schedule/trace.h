@@ -13,6 +13,7 @@ struct Trace {
   struct Ref {
     int id = 0;
     std::string name;
+    bool operator==(const Ref&) const = default;
   };
   struct Step {
     std::string primitive;
@@ -22,6 +23,7 @@ struct Trace {
     int64_t layout_elements = 0;
     bool slide = false;
     std::vector<Ref> new_tensors, new_loops;
+    bool operator==(const Step&) const = default;
   };
   /// A stage as the schedule began: its tensor, and its loops outermost first.
   struct Stage {

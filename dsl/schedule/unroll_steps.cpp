@@ -71,9 +71,7 @@ void Schedule::unroll_steps(const Tensor& result, int count) {
                                     ir::load(states[next - loop.nexts.begin()], made.indices));
         }
         stage.name = stage.results[0].buffer->name;
-        const std::vector<ir::Result> results = stage.results;
         edit.insert_stage(std::move(stage), position++);
-        for (const ir::Result& other : std::span(results).subspan(1)) edit.add_tensor(other.buffer);
       }
       Renaming passed_on;
       for (size_t n = 0; n < states.size(); ++n) passed_on[loop.states[n]] = latest.at(loop.nexts[n]);

@@ -26,6 +26,7 @@ Value dot(const MatrixShape& shape, Value total, const Value* a, const Value* b)
                                   : seen(a[k].real(), shape.a.type) * seen(b[k].real(), shape.a.type);
     }
   }
+  if (shape.c.type == f64) return Value::of({.real = real}, f64);
   return shape.a.type == i8 ? Value{static_cast<int32_t>(total.bits)}
                             : Value::of({.real = seen(static_cast<float>(real), f32)}, f32);
 }

@@ -96,6 +96,17 @@ bool has_instruction(const Machine& machine, DType operand, Scope scope) {
   });
 }
 
+DType instruction_type(const Machine& machine, DType operand, Scope scope) {
+  const bool is_known =
+      has_instruction(machine, operand, scope) || has_instruction(machine, operand, Scope::wave);
+  return is_float8(operand) && !is_known ? f16 : operand;
+}
+
+double cost_of_product(const Machine& machine, DType operand) {
+  // Where there are such instructions, they have twice the rate of ordinary arithmetic.
+  return operand == f64 ? machine.matrix_flops / (2 * machine.f64_flops) : size_of(operand) / 2.0;
+}
+
 bool fits_warpgroups(const Mma& mma, const Machine& machine, DType operand) {
   Mma narrow = mma;
   bool needs_registers = false;
@@ -103,9 +114,7 @@ bool fits_warpgroups(const Mma& mma, const Machine& machine, DType operand) {
     // The mask of a ragged reduction is applied to the tile itself.
     const bool is_cleared = (*value)->op == Op::Select && !uses_any((*value)->args[0], Exprs{mma.m, mma.n});
     const Expr read = is_cleared ? (*value)->args[1] : *value;
-    const auto is_in_registers = [](const Expr& e) { return is_distributed(e->buffer); };
-    if (read->op != Op::Load || is_in_registers(read)) {
-      if (!has_node(read, is_in_registers) && is_true(mma.mask)) return false;
+    if (read->op != Op::Load || is_distributed(read->buffer)) {
       needs_registers = true;
       continue;
     }
@@ -123,7 +132,12 @@ bool fits_warpgroups(const Mma& mma, const Machine& machine, DType operand) {
 
 InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, bool feeds_registers,
                                      const InstructionChoice* like) {
-  const DType type = mma.a[0]->dtype();
+  const DType type = instruction_type(machine, mma.a[0]->dtype(), mma.scope);
+  if (type != mma.a[0]->dtype()) {
+    Mma widened = mma;
+    for (Expr* operand : {widened.a.data(), widened.b.data()}) *operand = cast(type, *operand);
+    return choose_instruction(widened, machine, feeds_registers, like);
+  }
   const Scope scope = has_instruction(machine, type, mma.scope) ? mma.scope : Scope::wave;
   const Mma turned = turn(mma);
   std::optional<InstructionChoice> best;

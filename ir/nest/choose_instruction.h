@@ -21,10 +21,15 @@ InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, boo
                                      const InstructionChoice* like = nullptr);
 
 /// Whether wgmma can do `mma` straight from shared memory, once the elements of its tiles are of type
-/// `operand`. An operand that is masked, or made from a register tile, may come from registers.
+/// `operand`. One operand that is masked or computed may come from registers.
 bool fits_warpgroups(const Mma& mma, const Machine& machine, DType operand);
 
 /// Whether the machine multiplies `operand` by instructions of that scope.
 bool has_instruction(const Machine& machine, DType operand, Scope scope);
+/// The type in which it multiplies `operand` there: that one, or f16 for 8-bit floats that it has no
+/// instruction for.
+DType instruction_type(const Machine& machine, DType operand, Scope scope);
+/// The time that its matrix units take for a product of `operand`, where one of f16 takes 1.
+double cost_of_product(const Machine& machine, DType operand);
 
 }  // namespace lanewise::ir

@@ -19,7 +19,7 @@ void check_reduction(const Stage& stage, LoopId at) {
   if (ordered_axis(stage))
     throw Refusal(fmt::format("{} is a recurrence, which cannot be tensorized", stage.name), at);
   if (stage.reducer && is_sum(*stage.reducer)) return;
-  throw Refusal(fmt::format("matrix instructions compute one sum of products, and {} {}", stage.name,
+  throw Refusal(fmt::format("matrix instructions compute sums of products, and {} {}", stage.name,
                             !stage.reducer           ? "has no reduction"
                             : stage.terms.size() > 1 ? "reduces several values together"
                                                      : "reduces by " + stage.reducer->name),
@@ -83,7 +83,8 @@ Contraction::Contraction(const Stage& stage, std::span<const LoopInstance> loops
     refuse("its terms hold a reduction or a print; give that a stage of its own");
   add_products(term);
   sort_loops(place);
-  mask_operands(counts, mask_of, term->dtype());
+  mask_operands(counts, mask_of, sum_type_of(mma_.a[0]->dtype()));
+  if (scale_.defined()) guard_scale(counts);
 }
 
 /// Each that is not zero there by itself, since zero times infinity is not zero. What differs between the
@@ -114,12 +115,24 @@ void Contraction::refuse(const std::string& reason) const {
 }
 
 void Contraction::add_products(const Expr& term) {
+  const Exprs depth = depth_variables();
+  if (const auto factors = exact_factors(term, [&](const Expr& factor) { return uses_any(factor, depth); })) {
+    mma_.a = {factors->a};
+    mma_.b = {factors->b};
+    scale_ = factors->scale;
+    return;
+  }
   if (term->op != Op::Mul || (term->dtype() != f32 && term->dtype() != i32)) {
-    refuse(fmt::format("its term {} is not a product in f32 or i32{}", to_string(term),
+    refuse(fmt::format("its term {} is not a product in f32, f64 or i32{}", to_string(term),
                        is_integer(term->dtype()) ? "; cast both factors to i32" : ""));
   }
-  mma_.a.push_back(operand_of(term->args[0]));
-  mma_.b.push_back(operand_of(term->args[1]));
+  mma_.a.push_back(before_widening(term->args[0]));
+  mma_.b.push_back(before_widening(term->args[1]));
+  if (term->dtype() == i32) {
+    const Expr& wide = term->args[mma_.a[0]->dtype() == i8 ? 1 : 0];
+    refuse(fmt::format("its factor {} is {}, and integer factors must be i8", to_string(wide),
+                       name_of(before_widening(wide)->dtype())));
+  }
   const DType type = mma_.a.back()->dtype(), other = mma_.b.back()->dtype();
   // Weights that were left in f32 are multiplied as three pieces. A tensor could as well be cast beforehand.
   for (const auto& [wide, narrow] : {std::pair(&mma_.a, &mma_.b), {&mma_.b, &mma_.a}}) {
@@ -133,7 +146,6 @@ void Contraction::add_products(const Expr& term) {
   }
   if (type != other)
     refuse(fmt::format("one factor is {} and the other {}; cast one of them", name_of(type), name_of(other)));
-  if (type != f32) return;
   if (stage_.precision == Precision::exact) {
     throw Refusal(fmt::format("the factors of {} are f32, which no matrix instruction multiplies exactly; "
                               "cast them to f16 or bf16, or "
@@ -169,18 +181,24 @@ Exprs split_in_three(const Expr& x) {
   return {high, middle, cast(bf16, rest - cast(f32, middle))};
 }
 
-Expr before_widening(const Expr& factor) {
-  const bool widens =
-      factor->op == Op::Cast && (factor->dtype() != f32 || is_storage_float(factor->args[0]->dtype()));
-  return widens ? factor->args[0] : factor;
+Exprs Contraction::depth_variables() const {
+  Exprs vars;
+  for (const LoopInstance& loop : loops_) {
+    if (is_reduction(loop.planned)) vars.push_back(loop.var);
+  }
+  return vars;
 }
 
-Expr Contraction::operand_of(const Expr& factor) const {
-  Expr operand = before_widening(factor);
-  if (factor->dtype() != f32 && operand->dtype() != i8)
-    refuse(fmt::format("its factor {} is {}, and integer factors must be i8", to_string(factor),
-                       name_of(operand->dtype())));
-  return operand;
+/// A scale may be anything where no term counts. That shows in the first one, if a mask only ends the terms.
+void Contraction::guard_scale(const Expr& counts) {
+  for (const Expr& condition : conjuncts(substitute(counts, joined_))) {
+    const bool compares = condition->op == Op::Lt && is_index(condition->args[0]);
+    const Expr excess = compares ? condition->args[0] - condition->args[1] : Expr();
+    if (uses(condition, mma_.k) && (!compares || uses(excess - mma_.k, mma_.k)))
+      refuse(fmt::format("its terms have the scale {}, and count only where {}", brief(scale_),
+                         brief(condition)));
+    has_terms_ = has_terms_ && substitute(condition, {{mma_.k, 0}});
+  }
 }
 
 void Contraction::sort_loops(const Exprs& place) {
@@ -234,9 +252,16 @@ Expr Contraction::in_loops(const Expr& e) const { return substitute(e, parted_);
 
 Stmt Contraction::multiply(const Expr& accumulator, bool is_whole) const {
   Mma mma = mma_;
+  mma.starts_from_zero = (is_whole || scale_.defined()) && is_true(mma.mask) && !has_pieces_on_one_side(mma);
   mma.accumulator = accumulator;
-  mma.starts_from_zero = is_whole && is_true(mma.mask) && !has_pieces_on_one_side(mma);
-  return make(std::move(mma));
+  if (!scale_.defined()) return make(std::move(mma));
+  const Expr nothing = zero({sum_type_of(mma.a[0]->dtype())});
+  const Buffer& totals = accumulator->buffer;
+  mma.accumulator =
+      registers_like({nothing}, totals->tensor + "_unscaled", coordinates(), totals->tensor, mma.scope)[0];
+  const Expr sum = fma(cast(f32, mma.accumulator), scale_, accumulator);
+  return block({spread(assign({mma.accumulator}, {nothing})), make(mma),
+                spread(assign({accumulator}, {sum}, has_terms_))});
 }
 
 Stmt Contraction::spread(const Stmt& stores) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/nest/builder.h"
+#include "ir/nest/factors.h"
 
 // Recognises the loops of tensorize as a product of matrices. Throws Refusal with the first mismatch.
 namespace lanewise::ir {
@@ -8,10 +9,6 @@ namespace lanewise::ir {
 /// Checks the loops of a stage that a wave or a warpgroup runs together, and gives the launch those threads.
 /// Returns the position from which they share its loops: the tensorized one, if it has one.
 size_t claim_waves(NestBuilder& builder, const Stage& stage, std::span<const LoopInstance> loops);
-
-/// What a matrix instruction would take for a factor: the factor without the cast that the instruction
-/// implies.
-Expr before_widening(const Expr& factor);
 
 /// Three bf16, largest first, that add up to the f32 `x`. An infinity or a NaN goes in the last, which meets
 /// only the other factor's first: so it is multiplied once, by a number with that factor's sign.
@@ -44,14 +41,17 @@ class Contraction {
   void add_products(const Expr& term);
   void mask_operands(const Expr& counts, const MaskOf& mask_of, DType type);
   [[nodiscard]] Exprs pieces_of(const Expr& factor) const;
-  [[nodiscard]] Expr operand_of(const Expr& factor) const;
+  [[nodiscard]] Exprs depth_variables() const;
+  void guard_scale(const Expr& counts);
   void sort_loops(const Exprs& place);
   Expr join(const Exprs& vars, const char* name);
 
   const Stage& stage_;
   std::span<const LoopInstance> loops_;
   Mma mma_;
-  Substitution joined_, parted_;  // from the loops to m, n and k, and back
+  Expr scale_;                      // of all the terms under the loops, if they have one
+  Expr has_terms_ = boolean(true);  // where it applies
+  Substitution joined_, parted_;    // from the loops to m, n and k, and back
 };
 
 }  // namespace lanewise::ir

@@ -45,12 +45,6 @@ int64_t copies_of(const Buffer& tensor, const StageCode& code, int64_t threads) 
       std::bit_floor<uint64_t>(std::clamp<int64_t>(budget_bytes / bytes_of(tensor), 1, most)));
 }
 
-Exprs indices_at(Expr offset, const Exprs& shape) {
-  Exprs indices(shape.size());
-  for (size_t d = shape.size(); d-- > 0; offset = offset / shape[d]) indices[d] = offset % shape[d];
-  return indices;
-}
-
 }  // namespace
 
 Stmt combine_into(const Store& store, std::optional<Op> atomic) {
@@ -100,7 +94,7 @@ Stmt privatised(const StageCode& code, const Stmt& body) {
   const Stmt flush = block(
       {assign(total, {identity}),
        make(For{copy, copies, accumulate(*reducer, total, {kept}, boolean(true)), LoopKind::unrolled}),
-       combine_into({tensor, indices_at(element, tensor->shape), total[0], counts}, result.scatter->atomic)});
+       combine_into({tensor, unravelled(element, tensor->shape), total[0], counts}, result.scatter->atomic)});
   return block({make(Produce{{tile}, make(Copy{{slot}, {tile, {slot}, identity}})}), make(Barrier{}), gather,
                 make(Barrier{}), make(For{pass, pass->var->extent, flush})});
 }

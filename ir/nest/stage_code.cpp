@@ -48,8 +48,9 @@ StageCode::LoopSet StageCode::all_loops() const {
 }
 
 Exprs StageCode::bind(Exprs values) const {
-  Rewriter unmask([&](const Expr& e) { return builder.plan.only_pads_an_input(e) ? e->args[1] : e; });
+  Rewriter unmask([&](const Expr& e) { return builder.plan.only_pads_with_zeros(e) ? e->args[1] : e; });
   for (Expr& value : values) value = unmask(value);
+  if (!layout.digits.empty()) values = substitute(substitute(values, layout.in_digits), layout.digits);
   values = substitute(values, layout.axes);
   const auto ordered = ordered_axis(stage);
   if (!ordered || stage.scan) return values;

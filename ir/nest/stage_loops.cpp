@@ -56,6 +56,11 @@ class LoopLayout {
     values.insert(values.end(), iteration_.positions.begin() + std::ssize(values),
                   iteration_.positions.end());
     for (size_t n = 0; n < values.size(); ++n) layout_.axes[stage_.axes[n].var] = values[n];
+    if (!iteration_.digits.empty() && !stage_.attachment && !ordered_axis(stage_)) {
+      for (size_t n = 0; n < values.size(); ++n)
+        layout_.in_digits[stage_.axes[n].var] = iteration_.in_digits[n];
+      layout_.digits = iteration_.digits;
+    }
 
     for (const LoopInstance& loop : loops()) {
       builder_.nest.variables[loop.planned.id] = loop.var;

@@ -11,8 +11,9 @@ struct StageLoops {
   size_t first_shared = 0;          // from here on, the threads of `scope` share the loops out
   Scope scope = Scope::thread;
 
-  Substitution axes;  // the stage's, in terms of the loops
-  Exprs slots;        // the point's place in the destination
+  Substitution axes;               // the stage's, in terms of the loops
+  Substitution in_digits, digits;  // the same in two steps, as in Iteration; or empty
+  Exprs slots;                     // the point's place in the destination
 
   Expr is_real = boolean(true);      // the point is neither padding nor a repeat of another
   Expr is_sequence = boolean(true);  // the same, for the parallel axes alone

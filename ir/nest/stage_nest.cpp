@@ -80,6 +80,15 @@ class StageNest {
     }
     values = substitute(code_.bind(values), totals);
     Stmts body = {extract_statements(values, layout_.stores)};
+    if (stage_.results.size() > 1 && !scatters(stage_) && !layout_.is_cooperative() &&
+        std::ranges::any_of(stage_.results, [&](const Result& result) {
+          return is_in_place(code_.builder.plan.plan(), result.buffer);
+        })) {
+      // One result may overwrite what another reads.
+      const Exprs held = registers_like(values, "result");
+      body.push_back(assign(held, values));
+      values = held;
+    }
     auto rest = values.begin() + std::ssize(stage_.results);
     for (size_t n = 0; n < stage_.results.size(); ++n) {
       const Result& result = stage_.results[n];

@@ -24,6 +24,7 @@ struct Range {
   bool is_bounded = true;
   AxisKind kind = AxisKind::parallel;
   Expr value;
+  Expr in_digits;     // if defined, `value` as in Iteration::in_digits
   Expr fused_extent;  // if defined, more than `extent`, so that clusters of blocks divide it
 
   [[nodiscard]] const Expr& padded() const { return fused_extent.defined() ? fused_extent : extent; }
@@ -51,6 +52,7 @@ class Iterator {
     for (const Axis& axis : stage_.axes) {
       const Range& range = ranges_[axis.loop];
       result_.positions.push_back(range.value);
+      result_.in_digits.push_back(range.in_digits.defined() ? range.in_digits : range.value);
       if (range.exact != range.extent) guard(range, range.exact);
     }
     return std::move(result_);
@@ -161,10 +163,15 @@ class Iterator {
 
   void undo(const Split& split) {
     Range& whole = ranges_[split.whole];
-    whole.value = 0;
-    for (const LoopId part : split.parts) {
-      whole.value = part == split.parts[0] ? ranges_[part].value
-                                           : whole.value * ranges_[part].extent + ranges_[part].value;
+    whole.value = whole.in_digits = 0;
+    for (const LoopId id : split.parts) {
+      const Range& part = ranges_[id];
+      Expr digit = part.in_digits.defined() ? part.in_digits : part.value;
+      if (id != split.parts[0] && part.value->range.high >= part.extent->range.high)
+        result_.digits[digit = loop_variable("digit", part.extent)] = part.value;
+      const Expr weight = id == split.parts[0] ? Expr(0) : part.extent;
+      whole.value = whole.value * weight + part.value;
+      whole.in_digits = whole.in_digits * weight + digit;
     }
     if (whole.is_bounded) guard(whole, whole.extent);
   }

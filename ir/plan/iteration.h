@@ -24,7 +24,11 @@ struct Guard {
 struct Iteration {
   std::vector<LoopInstance> loops;  // outermost first
   Exprs positions;                  // for each axis, in terms of the loops
-  std::vector<Guard> guards;        // which points are real; may use the axes of a dependent extent
+  /// The same, with a variable for each inner part of a split that later splits pad. Those keep their ranges,
+  /// so a quotient by the split's factor stays put on the padding. `digits` gives their values.
+  Exprs in_digits;
+  Substitution digits;
+  std::vector<Guard> guards;  // which points are real; may use the axes of a dependent extent
 };
 
 struct IterationOptions {

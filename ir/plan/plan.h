@@ -112,8 +112,9 @@ struct Stage {
   Precision precision = Precision::exact;  // of its tensorized loop
   /// Once lowering has split its f32 factors into three bf16: the tensors whose pieces are stored.
   std::optional<std::unordered_map<Buffer, std::vector<Buffer>>> pieces;
-  bool overlaps = false;  // as in Produce
-  bool touched = false;   // by a schedule step, so no recipe may change it
+  bool overlaps = false;   // as in Produce
+  bool is_stored = false;  // whole, so that its caches copy it rather than evaluate its formula
+  bool touched = false;    // by a schedule step, so no recipe may change it
 };
 
 /// A copy of the part of `source` that is read under a loop.
@@ -132,6 +133,7 @@ struct Plan {
   std::vector<Cache> caches;
   /// Each before those inside it. Its stages are those after its states, up to the last of its nexts.
   std::vector<Repetition> repetitions;
+  std::unordered_map<Expr, int64_t> typical_sizes;  // what recipes take run-time sizes to be
 };
 
 }  // namespace lanewise::ir

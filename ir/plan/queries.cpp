@@ -108,6 +108,12 @@ Exprs spatial_variables(const Stage& stage) {
   return vars;
 }
 
+Exprs spatial_extents(const Stage& stage) {
+  Exprs extents;
+  for (const Axis& axis : std::span(stage.axes).first(rank_of(stage))) extents.push_back(axis.extent);
+  return extents;
+}
+
 std::optional<size_t> ordered_axis(const Stage& stage) {
   const auto found = std::ranges::find(stage.axes, AxisKind::ordered, &Axis::kind);
   return found == stage.axes.end() ? std::nullopt : std::optional<size_t>(found - stage.axes.begin());
@@ -203,6 +209,27 @@ bool is_argument(const Plan& plan, const Buffer& buffer) {
   return std::ranges::count(plan.bindings, buffer, &Binding::buffer) > 0;
 }
 
+bool is_in_place(const Plan& plan, const Buffer& output) {
+  const auto binding = std::ranges::find(plan.bindings, output, &Binding::buffer);
+  return binding != plan.bindings.end() &&
+         plan.signature.arguments[binding - plan.bindings.begin()].in_place_of >= 0;
+}
+
+Buffer reshaped_by(const Stage& stage) {
+  const Result& result = stage.results[0];
+  const Expr& read = result.value;
+  if (read->op != Op::Load || !is_elementwise(stage) || read->buffer->shape == result.buffer->shape ||
+      read->buffer->layout.size != result.buffer->layout.size)
+    return nullptr;
+  Substitution only_points;
+  for (const Axis& axis : stage.axes) {
+    if (axis.extent == Expr(1)) only_points[axis.var] = 0;
+  }
+  const Expr distance =
+      read->buffer->layout.offset_of(read->indices()) - result.buffer->layout.offset_of(result.indices);
+  return substitute(distance, only_points) == Expr(0) ? read->buffer : nullptr;
+}
+
 bool is_state(const Plan& plan, const Buffer& buffer) {
   return std::ranges::any_of(plan.repetitions, [&](const Repetition& repetition) {
     return std::ranges::count(repetition.states, buffer) > 0;
@@ -283,11 +310,12 @@ const Stage& PlanIndex::root_of(const Stage& stage) const {
   return *root;
 }
 
-bool PlanIndex::only_pads_an_input(const Expr& e) const {
+bool PlanIndex::only_pads_with_zeros(const Expr& e) const {
   if (e->op != Op::Select || e->args[2] != zero(e->type)) return false;
   const Expr& read = e->args[1]->op == Op::Cast ? e->args[1]->args[0] : e->args[1];
-  return read->op == Op::Load && producer(read->buffer) == nullptr &&
-         in_bounds(read->buffer, read->indices()) == e->args[0];
+  if (read->op != Op::Load || in_bounds(read->buffer, read->indices()) != e->args[0]) return false;
+  const Stage* source = producer(read->buffer);
+  return source == nullptr || (!source->attachment && !ordered_axis(*source));
 }
 
 const std::vector<PlanIndex::Attached>& PlanIndex::attached_at(LoopId loop) const {
@@ -304,7 +332,7 @@ bool PlanIndex::has_attachments(const Stage& stage) const {
 const Stage* PlanIndex::evaluated_by(const Cache& cache) const {
   const Stage* source = producer(cache.source);
   if (source == nullptr || cache.must_copy || cache.attachment.space != shared || source->attachment ||
-      is_state(plan_, cache.source))
+      source->is_stored || is_state(plan_, cache.source))
     return nullptr;
   return is_elementwise(*source) && !has_attachments(*source) && !source->write_cache ? source : nullptr;
 }

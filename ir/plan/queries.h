@@ -38,6 +38,7 @@ inline MaskedTerms unmasked(const Stage& stage) { return unmasked(*stage.reducer
 /// The number of axes that are not a reduction's.
 size_t rank_of(const Stage& stage);
 Exprs spatial_variables(const Stage& stage);
+Exprs spatial_extents(const Stage& stage);
 std::optional<size_t> ordered_axis(const Stage& stage);
 bool scatters(const Stage& stage);
 /// "scan", "recurrence", "scatter", "reduction" or "compute"
@@ -67,6 +68,10 @@ const PlannedLoop* loop_bound_to(const Stage& stage, ThreadAxis axis);
 size_t dimension_of(ThreadAxis axis);
 
 bool is_argument(const Plan& plan, const Buffer& buffer);
+/// Whether a call may pass an input's array for it.
+bool is_in_place(const Plan& plan, const Buffer& output);
+/// The tensor whose elements the stage only copies, in the same order, into another shape; or else null.
+Buffer reshaped_by(const Stage& stage);
 /// Whether it is a state of a Repetition, whose contents are not its stage's formula.
 bool is_state(const Plan& plan, const Buffer& buffer);
 /// Whether something besides the stages that read it needs all of it in memory.
@@ -90,8 +95,9 @@ class PlanIndex {
   /// The stage whose launch runs `stage`.
   [[nodiscard]] const Stage& root_of(const Stage& stage) const;
 
-  /// True of select(inside, input[...], 0). A read outside an input gives zero anyway, from a cache too.
-  [[nodiscard]] bool only_pads_an_input(const Expr& e) const;
+  /// True of select(inside, stored[...], 0). A read outside a stored tensor gives zero anyway, from a cache
+  /// too.
+  [[nodiscard]] bool only_pads_with_zeros(const Expr& e) const;
 
   /// What is kept at a loop, readers before what they read.
   using Attached = std::variant<const Stage*, const Cache*>;

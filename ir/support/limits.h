@@ -19,5 +19,6 @@ inline constexpr int pipeline_buffers = 16;
 inline constexpr int tuple_elements = 64;
 inline constexpr int repetition_depth = 8;
 inline constexpr int64_t slide_warmup = 256;
+inline constexpr int64_t pitch = (int64_t{1} << 31) - 1;  // a longer stride, in elements, gets no vectors
 
 }  // namespace lanewise::ir::limits

@@ -99,7 +99,13 @@ struct MatrixShape {
   Scope issuer = Scope::wave;
   Completion completion = Completion::immediate;
   bool flushes_subnormals = false;  // of its operands and its results
+  int most_terms = 0;               // if not 0, it keeps too few bits to add up more of them
 };
+
+/// The type in which instructions add up products of `factor`.
+constexpr DType sum_type_of(DType factor) { return factor == i8 ? i32 : factor == f64 ? f64 : f32; }
+/// Registers pass to an instruction 32 bits at a time, or an f64 at a time.
+constexpr int lanes_in_word(DType type) { return type == f64 ? 1 : 4 / size_of(type); }
 
 /// The nearest number with 11 significant bits, ties away from zero.
 double round_to_tf32(double value);

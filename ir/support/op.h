@@ -63,7 +63,7 @@ enum class Op : uint8_t {
   Cbrt,
   Erfc,
   Erf,
-  Cast,     // float to integer saturates and NaN gives 0; to bool is `!= 0`; f16 and bf16 meet only f32
+  Cast,     // float to integer saturates and NaN gives 0; to bool is `!= 0`; storage floats meet only f32
   Bitcast,  // between data types of one size
 
   Fma,

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "ir/support/error.h"
+#include "ir/support/float8.h"
 #include "ir/support/matrix.h"
 
 namespace lanewise::ir {
@@ -35,6 +36,7 @@ float bf16_value(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 
 Scalar rounded(DType type, double value) {
   if (type == f64) return {.real = value};
   const auto single = static_cast<float>(value);
+  if (is_float8(type)) return {.real = format_of(type).decode(format_of(type).encode(single))};
   if (type == f16) return {.real = static_cast<float>(static_cast<_Float16>(single))};
   return {.real = type == bf16 ? bf16_value(bf16_bits(single)) : single};
 }
@@ -258,6 +260,9 @@ Scalar read_scalar(DType type, const void* address) {
       return {.real = read_as<float>(address)};
     case f64:
       return {.real = read_as<double>(address)};
+    case f8e4m3:
+    case f8e5m2:
+      return {.real = format_of(type).decode(read_as<uint8_t>(address))};
     case bool_:
       return integer(read_as<uint8_t>(address) != 0);
     default:
@@ -277,6 +282,9 @@ void write_scalar(DType type, Scalar value, void* address) {
       return write_as(static_cast<float>(value.real), address);
     case f64:
       return write_as(value.real, address);
+    case f8e4m3:
+    case f8e5m2:
+      return write_as(format_of(type).encode(static_cast<float>(value.real)), address);
     default:
       std::memcpy(address, &value.integer, size_of(type));
   }

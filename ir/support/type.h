@@ -24,12 +24,14 @@ enum class DType : uint8_t {
   u64 = 11,
   bool_ = 12,
   index = 13,
+  f8e4m3 = 14,
+  f8e5m2 = 15,
 };
 
 inline constexpr DType f16 = DType::f16, bf16 = DType::bf16, f32 = DType::f32, f64 = DType::f64;
 inline constexpr DType i8 = DType::i8, i16 = DType::i16, i32 = DType::i32, i64 = DType::i64;
 inline constexpr DType u8 = DType::u8, u16 = DType::u16, u32 = DType::u32, u64 = DType::u64;
-inline constexpr DType bool_ = DType::bool_;
+inline constexpr DType bool_ = DType::bool_, f8e4m3 = DType::f8e4m3, f8e5m2 = DType::f8e5m2;
 
 namespace ir {
 
@@ -59,6 +61,8 @@ inline constexpr auto type_table = std::to_array<TypeInfo>({
     {u64, "u64", TypeKind::unsigned_integer, 8},
     {bool_, "bool", TypeKind::boolean, 1},
     {DType::index, "index", TypeKind::signed_integer, 8},
+    {f8e4m3, "f8e4m3", TypeKind::storage_float, 1, 4},
+    {f8e5m2, "f8e5m2", TypeKind::storage_float, 1, 3},
 });
 
 constexpr const TypeInfo& info_of(DType type) { return type_table[static_cast<size_t>(type)]; }
@@ -75,7 +79,7 @@ inline constexpr auto tensor_types = [] {
 
 }  // namespace ir
 
-/// f16 and bf16: loaded, stored, selected and cast to or from f32, and nothing else.
+/// The floats narrower than f32: loaded, stored, selected and cast to or from f32, and nothing else.
 constexpr bool is_storage_float(DType type) { return ir::info_of(type).kind == ir::TypeKind::storage_float; }
 constexpr bool is_float(DType type) { return ir::info_of(type).significand_bits > 0; }
 constexpr bool is_signed(DType type) { return ir::info_of(type).kind == ir::TypeKind::signed_integer; }
@@ -88,6 +92,7 @@ constexpr bool is_tensor_type(DType type) {
 
 /// Bytes in memory. A bool is one byte, and any value but 0 reads as true.
 constexpr int size_of(DType type) { return ir::info_of(type).bytes; }
+constexpr bool is_float8(DType type) { return is_float(type) && size_of(type) == 1; }
 constexpr std::string_view name_of(DType type) { return ir::info_of(type).name; }
 
 namespace ir {

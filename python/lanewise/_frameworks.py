@@ -14,6 +14,8 @@ from typing import Any
 from lanewise._native import Array, CallError, DType, _DescribedArray, devices
 
 _TYPE_NAMES = {
+    DType.f8e4m3: "float8_e4m3fn",
+    DType.f8e5m2: "float8_e5m2",
     DType.f16: "float16",
     DType.bf16: "bfloat16",
     DType.f32: "float32",
@@ -33,6 +35,13 @@ _TYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
 
 def torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], _TYPE_NAMES[dtype])
+
+
+def from_torch_dtype(dtype: Any) -> DType:
+    name = str(dtype).removeprefix("torch.")
+    if name not in _TYPES:
+        raise CallError(f"Lanewise has no type for {dtype}")
+    return _TYPES[name]
 
 
 @functools.cache
@@ -80,7 +89,9 @@ class Adapter:
 
     def own_type(self, dtype: DType) -> Any:
         """What empty() takes for a type. It is asked once for each."""
-        return importlib.import_module("ml_dtypes").bfloat16 if dtype is DType.bf16 else _TYPE_NAMES[dtype]
+        if dtype in (DType.bf16, DType.f8e4m3, DType.f8e5m2):
+            return getattr(importlib.import_module("ml_dtypes"), _TYPE_NAMES[dtype])
+        return _TYPE_NAMES[dtype]
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         raise CallError(f"Lanewise cannot make a {type(like).__name__}; pass the outputs too")

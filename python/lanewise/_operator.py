@@ -10,7 +10,7 @@ from torch.fx.experimental import symbolic_shapes
 from torch.library import CustomOpDef
 
 from lanewise._frameworks import torch_dtype
-from lanewise._native import ArgumentInfo, CallError, DType, Kernel, bf16, f16, f32, f64
+from lanewise._native import ArgumentInfo, CallError, DType, Kernel, bf16, f8e4m3, f8e5m2, f16, f32, f64
 from lanewise._shapes import output_shapes
 
 _registered: dict[str, Operator] = {}
@@ -19,7 +19,7 @@ _is_static = getattr(symbolic_shapes, "has_static_value", lambda value: True)
 
 
 def _is_float(argument: ArgumentInfo) -> bool:
-    return argument.role == "scalar" and argument.dtype in (f16, bf16, f32, f64)
+    return argument.role == "scalar" and argument.dtype in (f8e4m3, f8e5m2, f16, bf16, f32, f64)
 
 
 def _packed(results: Sequence[Any]) -> Any:

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "codegen/lower/lower.h"
 #include "codegen/report/report.h"
 #include "ir/printer.h"
 #include "ir/support/large_stack.h"
@@ -24,7 +23,7 @@ class LoweredVariants : public runtime::VariantSource {
       : completion_(std::move(completion)),
         target_(std::move(target)),
         contract_(std::move(contract)),
-        assumptions_(codegen::variants(completion_.plan())),
+        assumptions_(completion_.variants()),
         programs_(assumptions_.size()) {}
 
   [[nodiscard]] std::vector<bool> packed() const override {
@@ -58,8 +57,25 @@ class LoweredVariants : public runtime::VariantSource {
     return result;
   }
 
+  std::unique_ptr<VariantSource> specialise(const runtime::CallClass& calls) override {
+    std::optional<targets::Completion> own = completion_.for_class(calls);
+    return own ? std::make_unique<LoweredVariants>(std::move(*own), target_, contract_) : nullptr;
+  }
+
+  [[nodiscard]] bool depends_on_sizes() const override {
+    return target_.has_size_classes && completion_.depends_on_sizes();
+  }
+
+  [[nodiscard]] std::vector<int64_t> typical_sizes() const override {
+    const ir::Plan& plan = completion_.plan();
+    std::vector<int64_t> values;
+    for (const ir::Expr& size : plan.signature.sizes)
+      values.push_back(plan.typical_sizes.contains(size) ? plan.typical_sizes.at(size) : -1);
+    return values;
+  }
+
   std::string ir_text() override { return ir::to_string(lowered(0)); }
-  const ir::Program* program() override { return &lowered(0); }
+  const ir::Program* program(size_t variant) override { return &lowered(variant); }
   const Machine* machine() override { return &target_.machine; }
 
   void add_findings(Report& report) override {
@@ -107,7 +123,8 @@ Kernel targets::make_kernel(const Schedule& complete, const Target& target) {
 Kernel build(const Schedule& schedule, std::string_view target, const BuildOptions& options) {
   const targets::Target found = targets::find_target(target);
   return ir::with_large_stack([&] {
-    return targets::make_kernel(targets::Completion(schedule, found.machine, options.precision), found);
+    return targets::make_kernel(
+        targets::Completion(schedule.expecting(options.sizes), found.machine, options.precision), found);
   });
 }
 
@@ -123,8 +140,8 @@ Schedule auto_schedule(const Arguments& arguments, std::string_view target, cons
 Schedule auto_schedule(const Arguments& arguments, std::string_view target, Knobs& knobs,
                        const BuildOptions& options) {
   return ir::with_large_stack([&] {
-    return targets::apply_recipes_that_fit(Schedule(arguments, {options.in_place}), machine_of(target), knobs,
-                                           options.precision);
+    return targets::apply_recipes_that_fit(Schedule(arguments, {options.in_place}).expecting(options.sizes),
+                                           machine_of(target), knobs, options.precision);
   });
 }
 

@@ -26,6 +26,8 @@ struct BuildOptions {
   Precision precision = Precision::exact;
   /// As in ScheduleOptions, for a list of arguments. A schedule has its own.
   std::vector<std::pair<Tensor, Tensor>> in_place;
+  /// Typical values of run-time sizes. Any others still work.
+  Sizes sizes;
 };
 
 /// Stages that no step has touched get a recipe.

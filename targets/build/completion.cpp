@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/lower/lower.h"
+#include "dsl/schedule/calls.h"
 #include "ir/support/error.h"
 
 namespace lanewise::targets {
@@ -19,10 +20,37 @@ Completion::Completion(const Schedule& given, const Machine& machine, Precision 
     : given_(given),
       chosen_(dsl::apply_recipes(given, machine, {.precision = precision, .fallbacks = &fallbacks_})),
       machine_(machine),
-      precision_(precision) {}
+      precision_(precision),
+      is_automatic_(true) {}
 
 Completion::Completion(Schedule given, Schedule chosen, const Machine& machine, Precision precision)
     : given_(std::move(given)), chosen_(std::move(chosen)), machine_(machine), precision_(precision) {}
+
+std::optional<Completion> Completion::for_class(const runtime::CallClass& calls) const {
+  const ir::Signature& signature = plan().signature;
+  dsl::Calls known;
+  for (const int64_t largest : std::span(calls).first(signature.sizes.size())) {
+    if (largest > 0) known.sizes.push_back({runtime::least_of_class(largest), largest});
+  }
+  for (const int64_t layout : std::span(calls).subspan(signature.sizes.size())) {
+    const auto rank = static_cast<int>(signature.arguments[known.arrays.size()].shape.size());
+    known.arrays.push_back({runtime::order_of(layout, rank), runtime::is_pitched(layout)});
+  }
+  const std::optional<Schedule> given = given_.narrowed_to(known),
+                                chosen = is_automatic_ ? given : chosen_.narrowed_to(known);
+  if (!given || !chosen) return std::nullopt;
+  Completion own = is_automatic_ ? Completion(*given, machine_, precision_)
+                                 : Completion(*given, *chosen, machine_, precision_);
+  if (known.arrays.empty() && own.chosen_.trace().steps == chosen_.trace().steps) return std::nullopt;
+  own.is_of_class_ = true;
+  return own;
+}
+
+std::vector<ir::Assumptions> Completion::variants() const {
+  std::vector<ir::Assumptions> list = codegen::variants(plan());
+  if (is_of_class_) std::erase_if(list, [](const ir::Assumptions& variant) { return !variant.narrow_index; });
+  return list;
+}
 
 ir::Program Completion::lower(const ir::Assumptions& assumptions) {
   const auto lower_schedule = [&](const Schedule& s) {

@@ -4,6 +4,7 @@
 
 #include "dsl/recipes/recipes.h"
 #include "ir/program.h"
+#include "targets/runtime/call_class.h"
 
 namespace lanewise::targets {
 
@@ -17,6 +18,15 @@ class Completion {
   Completion(Schedule given, Schedule chosen, const Machine& machine, Precision precision = Precision::exact);
 
   [[nodiscard]] const ir::Plan& plan() const { return chosen_.plan(); }
+  /// Whether recipes chose any step.
+  [[nodiscard]] bool depends_on_sizes() const {
+    return is_automatic_ && chosen_.trace().steps.size() > given_.trace().steps.size();
+  }
+  /// The completion for one class of calls; open if this one serves them as well.
+  [[nodiscard]] std::optional<Completion> for_class(const runtime::CallClass& calls) const;
+  /// Those that are worth having, fastest first. A class leaves the calls that they refuse to the general
+  /// ones.
+  [[nodiscard]] std::vector<ir::Assumptions> variants() const;
   /// Throws BuildError only for what the user's own computes or steps ask.
   ir::Program lower(const ir::Assumptions& assumptions);
   /// For the variants that have been lowered.
@@ -27,6 +37,7 @@ class Completion {
   Schedule given_, chosen_;
   Machine machine_;
   Precision precision_;
+  bool is_automatic_ = false, is_of_class_ = false;
 };
 
 /// Whether every variant can be lowered.

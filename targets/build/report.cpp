@@ -7,18 +7,33 @@
 namespace lanewise {
 
 Report Kernel::report(const ReportOptions& options) const {
-  const ir::Program& lowered = program();
+  auto given = options.sizes;
+  const ir::Exprs& names = program().signature.sizes;
+  const std::vector<int64_t> typical =
+      state_->general().with_source([](auto& own) { return own.typical_sizes(); });
+  std::vector<int64_t> values;
+  for (size_t n = 0; n < names.size(); ++n) {
+    const std::string& size = names[n]->var->name;
+    if (typical[n] >= 0) given.emplace(size, typical[n]);
+    if (given.contains(size) && given.at(size) >= 0) values.push_back(given.at(size));
+  }
+  const auto own = values.size() == names.size() ? state_->specialised_for(values) : std::nullopt;
+  const runtime::KernelState::Choice choice = own.value_or(runtime::KernelState::Choice{state_->general()});
+  const ir::Program& lowered =
+      *choice.set.with_source([&](auto& source) { return source.program(choice.variant); });
   std::vector<codegen::Registers> registers;
-  for (const LaunchResources& launch : resources())
+  for (const LaunchResources& launch : state_->resources(choice))
     registers.push_back({launch.registers, launch.spill_bytes});
   if (options.ptxas && device_kind() == DeviceKind::cuda && !registers.empty() && !registers[0].count) {
-    auto assembled = targets::cuda::ask_ptxas(source("asm"));
+    auto assembled = targets::cuda::ask_ptxas(choice.set.variant(choice.variant).compiled.sources.at("asm"));
     for (size_t n = 0; n < registers.size(); ++n) registers[n] = assembled[lowered.launches[n].name];
   }
-  Report report = ir::with_large_stack(
-      [&] { return codegen::make_report(lowered, machine(), registers, options.sizes); });
-  state_->add_findings(report);
-  return report;
+  Report report =
+      ir::with_large_stack([&] { return codegen::make_report(lowered, machine(), registers, given); });
+  return choice.set.with_source([&](auto& source) {
+    source.add_findings(report);
+    return report;
+  });
 }
 
 }  // namespace lanewise

@@ -2,33 +2,43 @@
 
 #include <algorithm>
 
-#include "codegen/lower/lower.h"
 #include "ir/interpreter/interpreter.h"
+#include "ir/support/error.h"
 #include "ir/support/large_stack.h"
 #include "ir/visit.h"
-#include "targets/build/build.h"
 #include "targets/build/check_call.h"
 #include "targets/build/completion.h"
+#include "targets/build/target.h"
 
 namespace lanewise {
 namespace {
 
-ir::Program variant_for(targets::Completion& completion, const targets::CheckedCall& call) {
-  const ir::Plan& plan = completion.plan();
-  const ir::Exprs& sizes = plan.signature.sizes;
+std::optional<ir::Program> variant_for(targets::Completion& completion, const targets::CheckedCall& call) {
+  const ir::Exprs& sizes = completion.plan().signature.sizes;
   const auto size_of = [&](const ir::Expr& var) {
     return call.sizes.at(std::ranges::find(sizes, var) - sizes.begin());
   };
-  for (const ir::Assumptions& assumptions : codegen::variants(plan)) {
+  for (const ir::Assumptions& assumptions : completion.variants()) {
     if (assumptions.packed && !call.packed) continue;
     ir::Program program = completion.lower(assumptions);
     if (!program.condition.defined() || ir::evaluate(program.condition, size_of) != 0) return program;
   }
-  ir::internal_error("no variant accepts a valid call");
+  return std::nullopt;
+}
+
+std::optional<ir::Program> variant_of_size_class(const targets::Completion& general,
+                                                 const targets::CheckedCall& call) {
+  runtime::CallClass calls;
+  for (const int64_t size : call.sizes) calls.push_back(runtime::class_of_size(size));
+  if (calls.empty() || std::ranges::min(calls) == 0 || !call.packed || !general.depends_on_sizes())
+    return std::nullopt;
+  std::optional<targets::Completion> own = general.for_class(calls);
+  return own ? variant_for(*own, call) : std::nullopt;
 }
 
 void check_and_interpret(const Schedule& schedule, CallArguments arguments, const SimulateOptions& options) {
-  const Machine machine = machine_of(options.target);
+  const targets::Target target = targets::find_target(options.target);
+  const Machine& machine = target.machine;
   targets::Completion completion(schedule, machine);
   const targets::CheckedCall call = targets::check_call(completion.plan().signature, arguments);
   ir::Invocation invocation = {.sizes = call.sizes, .wave_size = machine.wave_size, .print = options.print};
@@ -40,7 +50,11 @@ void check_and_interpret(const Schedule& schedule, CallArguments arguments, cons
       value.strides.assign(array->strides.begin(), array->strides.begin() + array->rank);
     }
   }
-  ir::interpret(variant_for(completion, call), invocation);
+  std::optional<ir::Program> program =
+      target.has_size_classes ? variant_of_size_class(completion, call) : std::nullopt;
+  if (!program) program = variant_for(completion, call);
+  if (!program) ir::internal_error("no variant accepts a valid call");
+  ir::interpret(*program, invocation);
 }
 
 }  // namespace

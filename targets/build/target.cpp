@@ -75,6 +75,7 @@ Target device_target(const BackEnd& back_end, const DeviceInfo& info) {
     target.machine.max_shared_bytes = std::min(target.machine.max_shared_bytes, info.max_shared_bytes);
   }
   target.machine.max_parameter_bytes = limits.max_parameter_bytes;
+  target.has_size_classes = info.is_gpu;
   target.cuda.newest_ptx = limits.ptx_version;
   if (info.hip_version >= 6) target.rocm.code_object_version = 5;
   return target;
@@ -106,6 +107,7 @@ Target find_target(const BackEnd& back_end, std::string_view text) {
   if (back_end.kind == DeviceKind::host && is_bare) {
     Target target = named_target(back_end, "host");
     target.name = "host";
+    target.has_size_classes = false;
     return target;
   }
   const bool is_number = !rest.empty() && rest.find_first_not_of("0123456789") == std::string_view::npos;

@@ -26,6 +26,7 @@ struct Target {
   DeviceKind kind = DeviceKind::host;
   Machine machine;
   std::optional<Device> device;  // where calls with host arrays run, if not on the current device
+  bool has_size_classes = true;  // false for a CPU, where compiling again would take longer than it saves
   cuda::Options cuda;
   rocm::Options rocm;
 };

@@ -14,6 +14,7 @@
 #include "ir/visit.h"
 #include "targets/cuda/early_launches.h"
 #include "targets/cuda/fixups.h"
+#include "targets/cuda/float8.h"
 #include "targets/cuda/matrix.h"
 
 namespace lanewise::targets::cuda {
@@ -41,11 +42,14 @@ int blocks_to_fit(const ir::Launch& launch, const Machine& machine) {
       std::min(ir::blocks_by_registers(machine, launch.threads(), registers + for_addresses), most_blocks));
 }
 
+int capability_of(const Machine& machine) { return std::stoi(machine.name.substr(std::size("sm_") - 1)); }
+
 class Hooks final : public codegen::LlvmTarget {
  public:
   Hooks(llvm::Module& module, const Machine& machine, int ptx_version)
       : LlvmTarget(module, {.global_space = 1,
                             .has_narrow_fma = machine.has_tma,
+                            .has_float8 = capability_of(machine) >= 90,
                             .has_async_copy = machine.has_async_copy,
                             .device_scope = "device"}),
         machine_(machine),
@@ -120,6 +124,12 @@ class Hooks final : public codegen::LlvmTarget {
     return call(nvvm_shfl_sync_bfly_i32, {everyone, exchange.word, number(*exchange.xor_mask), number(31)});
   }
 
+  Value* from_float8(DType type, Value* bits) override { return widen_float8(builder(), type, bits); }
+  Value* to_storage_float(DType type, Value* value) override {
+    return is_float8(type) ? narrow_to_float8(builder(), type, value)
+                           : LlvmTarget::to_storage_float(type, value);
+  }
+
   void async_copy(Value* to, Value* from, int bytes, Value* valid) override {
     // Only 16-byte copies may bypass L1.
     if (valid == builder().getTrue()) {
@@ -157,7 +167,7 @@ class Hooks final : public codegen::LlvmTarget {
     if (op == ir::Op::Rsqrt)
       return b.CreateFDiv(llvm::ConstantFP::get(x->getType(), 1),
                           b.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
-    if (Value* result = codegen::inline_math(b, math_unit(), op, x)) return result;
+    if (Value* result = codegen::inline_math(b, math_unit(), op, operands)) return result;
     Value* result = call_libclc(op, operands);
     return op == ir::Op::Erfc && is_f32 ? with_erfc_tail(x, result) : result;
   }
@@ -168,8 +178,7 @@ class Hooks final : public codegen::LlvmTarget {
         .reciprocal = [this](Value* x) { return call(nvvm_rcp_approx_ftz_f, {x}); },
         .saturate = [this](Value* x) { return call(nvvm_saturate_f, {x}); }};
     constexpr int first_with_tanh = 75;
-    if (std::stoi(machine_.name.substr(std::size("sm_") - 1)) >= first_with_tanh)
-      unit.tanh = [this](Value* x) { return hardware_tanh(x); };
+    if (capability_of(machine_) >= first_with_tanh) unit.tanh = [this](Value* x) { return hardware_tanh(x); };
     return unit;
   }
 
@@ -196,7 +205,7 @@ class Hooks final : public codegen::LlvmTarget {
       series = b.CreateFMA(series, inverse, real(coefficient));
     series = b.CreateFSub(series, b.CreateFMA(z, z, minus_square));  // what rounding took from the square
     Value* factor = b.CreateFDiv(b.CreateFMul(series, real(std::numbers::inv_sqrtpi)), z);
-    Value* tail = b.CreateFMul(codegen::inline_math(b, math_unit(), ir::Op::Exp, minus_square), factor);
+    Value* tail = b.CreateFMul(codegen::inline_math(b, math_unit(), ir::Op::Exp, {minus_square}), factor);
     return b.CreateSelect(b.CreateFCmpOGT(x, real(9)), tail, usual);
   }
 

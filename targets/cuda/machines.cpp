@@ -36,7 +36,12 @@ constexpr Architecture architectures[] = {
     {"sm_121", 121, 88, 100, 48, 24, 48, 31.0, 273, 125, 64},     // DGX Spark
 };
 
-std::string_view ptx_name(DType type) { return type == i8 ? "s8" : type == f32 ? "tf32" : name_of(type); }
+std::string_view ptx_name(DType type) {
+  return type == i8 ? "s8" : type == f32 ? "tf32" : name_of(type).substr(is_float8(type) ? 2 : 0);
+}
+std::string_view ptx_sum_name(DType factor) {
+  return factor == i8 ? "s32" : name_of(ir::sum_type_of(factor));
+}
 
 using Digit = ir::Fragment::Digit;
 using Place = ir::MatrixOperand::Place;
@@ -44,7 +49,7 @@ using Place = ir::MatrixOperand::Place;
 /// Four lanes hold a word each of one row, and a wave 8 rows, `halves` times over. `depth` such blocks lie
 /// along k. Each of `waves` has 16 rows.
 ir::MatrixOperand factor_in_registers(DType type, int halves, int depth, int waves = 1) {
-  const int word = 4 / size_of(type);
+  const int word = ir::lanes_in_word(type);
   return {type,
           Place::registers,
           {{Digit{4, 0, word}, {8, 1, 0}, {waves, 16, 0}},
@@ -52,31 +57,33 @@ ir::MatrixOperand factor_in_registers(DType type, int halves, int depth, int wav
 }
 
 /// Four lanes hold a pair each of 8 columns.
-ir::MatrixOperand sums_of(DType factor, int columns, int waves = 1) {
-  return {factor == i8 ? i32 : f32,
-          Place::registers,
-          {{Digit{4, 0, 2}, {8, 1, 0}, {waves, 16, 0}}, {Digit{2, 0, 1}, {2, 8, 0}, {columns / 8, 0, 8}}}};
+ir::MatrixOperand sums_of(DType factor, int halves, int columns, int waves = 1) {
+  return {
+      ir::sum_type_of(factor),
+      Place::registers,
+      {{Digit{4, 0, 2}, {8, 1, 0}, {waves, 16, 0}}, {Digit{2, 0, 1}, {halves, 8, 0}, {columns / 8, 0, 8}}}};
 }
 
-MatrixInstruction mma_sync(DType type, int depth) {
-  const int k = 16 / size_of(type) * depth;
-  return {
-      {16, 8, k, factor_in_registers(type, 2, depth), factor_in_registers(type, 1, depth), sums_of(type, 8)},
-      fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{2}.{1}", k, type == i8 ? "s32" : "f32",
-                  ptx_name(type))};
+MatrixInstruction mma_sync(DType type, int depth, int halves = 2) {
+  const int m = 8 * halves, k = 4 * ir::lanes_in_word(type) * depth;
+  return {{m, 8, k, factor_in_registers(type, halves, depth), factor_in_registers(type, 1, depth),
+           sums_of(type, halves, 8)},
+          fmt::format("mma.sync.aligned.m{0}n8k{1}.row.col.{2}.{3}.{3}.{2}", m, k, ptx_sum_name(type),
+                      ptx_name(type))};
 }
 
 /// Its first operand lies as that of four mma.syncs, if it is in registers.
 MatrixInstruction wgmma(DType type, int n, Place first) {
+  constexpr int most_float8_terms = 128;  // their sums keep about 14 bits
   const int k = 32 / size_of(type);
   const ir::MatrixOperand in_shared = {
       .type = type, .place = Place::shared, .may_transpose = size_of(type) == 2};
   return {{64, n, k,
            first == Place::shared ? in_shared : factor_in_registers(type, 2, 2, ir::waves_per_warpgroup),
-           in_shared, sums_of(type, n, ir::waves_per_warpgroup), ir::Scope::warpgroup,
-           ir::MatrixShape::Completion::after_wait},
-          fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{3}", n, k,
-                      type == i8 ? "s32" : "f32", ptx_name(type))};
+           in_shared, sums_of(type, 2, n, ir::waves_per_warpgroup), ir::Scope::warpgroup,
+           ir::MatrixShape::Completion::after_wait, false, is_float8(type) ? most_float8_terms : 0},
+          fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{3}", n, k, ptx_sum_name(type),
+                      ptx_name(type))};
 }
 
 std::vector<MatrixInstruction> matrix_instructions(int capability) {
@@ -84,8 +91,11 @@ std::vector<MatrixInstruction> matrix_instructions(int capability) {
   if (capability == 75) return {mma_sync(f16, 1)};
   std::vector<MatrixInstruction> table = {mma_sync(f16, 2), mma_sync(bf16, 2), mma_sync(i8, 2),
                                           mma_sync(f32, 2)};
+  // Elsewhere they are no faster than ordinary arithmetic.
+  if (capability == 80) table.push_back(mma_sync(f64, 1, 1));
+  if (capability == 90) table.push_back(mma_sync(f64, 2));
   for (int n = 8; capability == 90 && n <= 256; n += 8) {
-    for (const DType type : {f16, bf16, f32, i8}) {
+    for (const DType type : {f16, bf16, f32, i8, f8e4m3, f8e5m2}) {
       if (type != i8 || n <= 24 || n % 16 == 0)
         table.insert(table.end(), {wgmma(type, n, Place::shared), wgmma(type, n, Place::registers)});
     }

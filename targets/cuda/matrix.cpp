@@ -25,7 +25,7 @@ std::string operand_list(size_t first, size_t count) {
 }
 
 char constraint_of(const llvm::Type* type) {
-  return type->isFloatTy() ? 'f' : type->isIntegerTy(32) ? 'r' : 'l';
+  return type->isFloatTy() ? 'f' : type->isDoubleTy() ? 'd' : type->isIntegerTy(32) ? 'r' : 'l';
 }
 
 class MatrixUnit final : public codegen::LlvmMatrixUnit {

@@ -82,7 +82,7 @@ class Hooks final : public codegen::LlvmTarget {
     Value* x = operands.front();
     Value* one = llvm::ConstantFP::get(x->getType(), 1);
     if (op == ir::Op::Rsqrt) return b.CreateFDiv(one, b.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
-    if (Value* result = codegen::inline_math(b, math_unit(), op, x)) return result;
+    if (Value* result = codegen::inline_math(b, math_unit(), op, operands)) return result;
     return call_library(std::string(name_of(op)) + (x->getType()->isFloatTy() ? "f" : ""), operands);
   }
 

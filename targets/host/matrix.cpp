@@ -33,7 +33,7 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
     call(offsetof(Units, multiply), {describe(statement), places[0], places[1], places[2]});
     Values sums;
     for (size_t n = 0; n < totals.size(); ++n)
-      sums.push_back(builder_.CreateLoad(totals[n]->getType(), word(places[0], n)));
+      sums.push_back(builder_.CreateLoad(totals[n]->getType(), word(places[0], totals[n], n)));
     return sums;
   }
 
@@ -54,14 +54,17 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
   }
 
  private:
-  Value* word(Value* words, size_t n) { return builder_.CreateConstGEP1_64(builder_.getInt32Ty(), words, n); }
+  Value* word(Value* words, Value* like, size_t n) {
+    return builder_.CreateConstGEP1_64(like->getType(), words, n);
+  }
 
   Value* spill(size_t operand, const Values& words) {
     constexpr int most_words = 128;
     if (spills_[operand] == nullptr)
       spills_[operand] =
-          codegen::stack_slot(builder_, llvm::ArrayType::get(builder_.getInt32Ty(), most_words));
-    for (size_t n = 0; n < words.size(); ++n) builder_.CreateStore(words[n], word(spills_[operand], n));
+          codegen::stack_slot(builder_, llvm::ArrayType::get(builder_.getInt64Ty(), most_words / 2));
+    for (size_t n = 0; n < words.size(); ++n)
+      builder_.CreateStore(words[n], word(spills_[operand], words[n], n));
     return spills_[operand];
   }
 

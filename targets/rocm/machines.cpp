@@ -87,7 +87,7 @@ MatrixInstruction sixteen_square(std::string name, DType operand, int k, int gro
   const ir::Fragment factor = {{{{16, 1, 0}, {groups, 0, depth}}}, {{{depth, 0, 1}}}};
   const ir::Fragment totals = {{{{16, 0, 1}, {groups, rows, 0}}}, {{{rows, 1, 0}}}};
   const ir::MatrixOperand in_registers = {.type = operand, .fragment = factor};
-  return {{16, 16, k, in_registers, in_registers, {.type = operand == i8 ? i32 : f32, .fragment = totals}},
+  return {{16, 16, k, in_registers, in_registers, {.type = ir::sum_type_of(operand), .fragment = totals}},
           std::move(name)};
 }
 
@@ -99,28 +99,39 @@ std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool m
                           brain = mfma("f32.16x16x16bf16.1k", bf16, 16);
   const MatrixInstruction bytes = mfma("i32.16x16x16i8", i8, 16),
                           more_bytes = mfma("i32.16x16x32.i8", i8, 32);
+  MatrixInstruction doubles = mfma("f64.16x16x4f64", f64, 4);
+  doubles.c.fragment = {{{{16, 0, 1}, {4, 1, 0}}}, {{{4, 4, 0}}}};  // its groups take the rows in turn
   if (name == "gfx908") return {half, mfma("f32.16x16x8bf16", bf16, 8), bytes};
   if (name == "gfx90a") {
     // Its f16 and bf16 instructions flush subnormals. The f32 one does not, and takes a quarter of k.
-    if (!may_flush) return {mfma("f32.16x16x4f32", f16, 16), mfma("f32.16x16x4f32", bf16, 16), bytes};
-    std::vector<MatrixInstruction> table = {half, brain, bytes};
+    if (!may_flush)
+      return {mfma("f32.16x16x4f32", f16, 16), mfma("f32.16x16x4f32", bf16, 16), bytes, doubles};
+    std::vector<MatrixInstruction> table = {half, brain, bytes, doubles};
     table[0].flushes_subnormals = table[1].flushes_subnormals = true;
     return table;
   }
-  if (name == "gfx942") return {half, brain, more_bytes};
+  // Its 8-bit floats are of other formats.
+  if (name == "gfx942") return {half, brain, more_bytes, doubles};
   if (name == "gfx950") {
     return {half,
             brain,
             more_bytes,
             mfma("f32.16x16x32.f16", f16, 32),
             mfma("f32.16x16x32.bf16", bf16, 32),
-            mfma("i32.16x16x64.i8", i8, 64)};
+            mfma("i32.16x16x64.i8", i8, 64),
+            mfma("f32.16x16x32.fp8.fp8", f8e4m3, 32),
+            mfma("f32.16x16x32.bf8.bf8", f8e5m2, 32),
+            doubles};
   }
   if (!name.starts_with("gfx11") && !name.starts_with("gfx12")) return {};
   std::vector<MatrixInstruction> table = {sixteen_square("wmma.f32.16x16x16.f16", f16, 16, 2),
                                           sixteen_square("wmma.f32.16x16x16.bf16", bf16, 16, 2),
                                           sixteen_square("wmma.i32.16x16x16.iu8", i8, 16, 2)};
-  if (name.starts_with("gfx12")) return table;
+  if (name.starts_with("gfx12")) {
+    table.push_back(sixteen_square("wmma.f32.16x16x16.fp8.fp8", f8e4m3, 16, 2));
+    table.push_back(sixteen_square("wmma.f32.16x16x16.bf8.bf8", f8e5m2, 16, 2));
+    return table;
+  }
   // On RDNA3 both halves of the wave hold all of k, and they take the result's rows in turn.
   for (MatrixInstruction& instruction : table) {
     instruction.a.fragment = instruction.b.fragment = {{{{16, 1, 0}, {2, 0, 0}}}, {{{16, 0, 1}}}};

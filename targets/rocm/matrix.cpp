@@ -41,7 +41,7 @@ Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& t
   const bool is_wmma = instruction.name.starts_with("wmma");
   llvm::Type* operand =
       !is_wmma ? llvm::Intrinsic::getType(builder_.getContext(), id)->getParamType(0)
-      : instruction.a.type == i8
+      : size_of(instruction.a.type) == 1
           ? llvm::FixedVectorType::get(builder_.getInt32Ty(), a.size())
           : llvm::FixedVectorType::get(
                 instruction.a.type == f16 ? builder_.getHalfTy() : builder_.getInt16Ty(), 2 * a.size());

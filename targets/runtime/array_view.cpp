@@ -91,7 +91,8 @@ ArrayView detail::view_elements(const void* data, size_t count, DType dtype, boo
 }
 
 void detail::check_element_type(DType held, DType dtype) {
-  if (held == dtype || held == u8 || ((held == u16 || held == i16) && is_storage_float(dtype))) return;
+  if (held == dtype || held == u8 || ((held == u16 || held == i16) && (dtype == f16 || dtype == bf16)))
+    return;
   throw CallError(
       fmt::format("cannot view a pointer to {0} as {1}; give the type {0}, or cast the pointer to "
                   "void* if the memory does hold {1}",

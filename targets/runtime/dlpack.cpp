@@ -8,7 +8,15 @@ namespace lanewise::dlpack {
 namespace {
 
 // From DLPack's own header.
-enum DlpackType : uint8_t { dl_int = 0, dl_uint = 1, dl_float = 2, dl_bfloat = 4, dl_bool = 6 };
+enum DlpackType : uint8_t {
+  dl_int = 0,
+  dl_uint = 1,
+  dl_float = 2,
+  dl_bfloat = 4,
+  dl_bool = 6,
+  dl_float8_e4m3fn = 10,
+  dl_float8_e5m2 = 12
+};
 enum DlpackDevice : uint8_t {
   dl_cpu = 1,
   dl_cuda = 2,
@@ -23,6 +31,7 @@ enum DlpackDevice : uint8_t {
 
 int type_code(DType dtype) {
   if (dtype == bf16) return dl_bfloat;
+  if (is_float8(dtype)) return dtype == f8e4m3 ? dl_float8_e4m3fn : dl_float8_e5m2;
   if (dtype == bool_) return dl_bool;
   return is_float(dtype) ? dl_float : is_signed(dtype) ? dl_int : dl_uint;
 }

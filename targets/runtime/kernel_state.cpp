@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "ir/support/scalar.h"
 #include "targets/runtime/launcher.h"
 #include "targets/runtime/memory_checks.h"
@@ -12,66 +14,95 @@ namespace lanewise::runtime {
 
 KernelState::KernelState(KernelHeader header, std::optional<Device> device,
                          std::unique_ptr<VariantSource> source)
-    : header_(std::move(header)), numbers_(header_.contract), device_(device), source_(std::move(source)) {
-  const std::vector<bool> packed = source_->packed();
-  slots_ = std::vector<Slot>(packed.size());
-  for (size_t n = 0; n < packed.size(); ++n) slots_[n].packed = packed[n];
-  variant(0);
-  program_ = source_->program();
-  machine_ = source_->machine();
+    : header_(std::move(header)),
+      numbers_(header_.contract),
+      device_(device),
+      depends_on_sizes_(!header_.contract.sizes.empty() && source->depends_on_sizes()),
+      general_(std::move(source)) {
+  general_.variant(0);
+  for (const CallClass& calls : general_.with_source([](auto& own) { return own.stored_classes(); }))
+    variants_of(calls);
 }
 
-const Formula& KernelState::condition(size_t n) {
-  return slots_[n].condition.get(mutex_, [&] { return source_->condition(n); });
-}
-
-const Variant& KernelState::variant(size_t n) {
-  condition(n);
-  return slots_[n].variant.get(mutex_, [&] { return source_->compile(n); });
-}
-
-void KernelState::add_findings(Report& report) {
-  const std::scoped_lock lock(mutex_);
-  source_->add_findings(report);
-}
-
-std::string KernelState::ir_text() {
-  const ir::CriticalLock lock(mutex_);
-  return ir::with_large_stack([&] { return source_->ir_text(); });
-}
-
-const Module& KernelState::module(size_t n, Driver& driver, void* stream) {
-  Slot& slot = slots_[n];
-  const auto find = [&]() -> const Module* {
-    for (const Loaded* loaded = slot.newest.load(std::memory_order_acquire); loaded != nullptr;
-         loaded = loaded->next.get()) {
-      if (loaded->driver == &driver) return loaded->module.get();
-    }
-    return nullptr;
+VariantSet* KernelState::variants_of(std::span<const int64_t> calls) {
+  const auto find = [&] {
+    const Class* known = newest_.load(std::memory_order_acquire);
+    while (known != nullptr && !std::ranges::equal(known->calls, calls)) known = known->next.get();
+    return known;
   };
-  if (const Module* found = find()) return *found;
-
-  const Variant& compiled = variant(n);
-  const ir::CriticalLock lock(mutex_);
-  if (const Module* found = find()) return *found;
-  std::unique_ptr<Module> loaded;
-  try {
-    loaded = ir::with_large_stack([&] { return driver.load(compiled, stream); });
-  } catch (const CallError& error) {
-    throw CallError(
-        fmt::format("kernel '{}', built for '{}': {}", header_.contract.name, header_.target, error.what()));
-  }
-  slot.modules = std::make_unique<Loaded>(Loaded{&driver, std::move(loaded), std::move(slot.modules)});
-  slot.newest.store(slot.modules.get(), std::memory_order_release);
-  return *slot.modules->module;
+  if (const Class* known = find()) return known->variants.get();
+  return general_.with_source([&](VariantSource& general) {
+    if (const Class* known = find()) return known->variants.get();
+    const CallClass key(calls.begin(), calls.end());
+    std::unique_ptr<VariantSource> source = general.specialise(key);
+    auto variants = source ? std::make_unique<VariantSet>(std::move(source)) : nullptr;
+    classes_ = std::make_unique<Class>(Class{key, std::move(variants), std::move(classes_)});
+    newest_.store(classes_.get(), std::memory_order_release);
+    return classes_->variants.get();
+  });
 }
 
-size_t KernelState::choose_variant(bool packed, const int64_t* inputs) {
-  for (size_t n = 0; n < slots_.size(); ++n) {
-    if ((packed || !slots_[n].packed) && condition(n)(inputs) != 0) return n;
+std::optional<KernelState::Choice> KernelState::specialised_for(CallArguments strided,
+                                                                const int64_t* inputs) {
+  if (!depends_on_sizes_ && strided.empty()) return std::nullopt;
+  const size_t sizes = header_.contract.sizes.size();
+  const Scratch<int64_t> calls(sizes + strided.size());
+  for (size_t n = 0; n < sizes; ++n) {
+    calls[n] = depends_on_sizes_ ? class_of_size(inputs[n]) : 0;
+    if (depends_on_sizes_ && calls[n] == 0) return std::nullopt;
   }
+  for (size_t n = 0; n < strided.size(); ++n) {
+    calls[sizes + n] = class_of_layout(strided[n].array());
+    if (calls[sizes + n] < 0) return std::nullopt;
+  }
+  VariantSet* set = variants_of({calls.data(), sizes + strided.size()});
+  const std::optional<size_t> found = set != nullptr ? set->find(true, inputs) : std::nullopt;
+  return found ? std::optional(Choice{*set, *found}) : std::nullopt;
+}
+
+std::optional<KernelState::Choice> KernelState::specialised_for(const std::vector<int64_t>& sizes) {
+  std::vector<int64_t> inputs = sizes;
+  inputs.resize(numbers_.count());
+  return specialised_for({}, inputs.data());
+}
+
+std::map<CallClass, VariantSet*> KernelState::specialised() {
+  std::map<CallClass, VariantSet*> sets;
+  for (const Class* known = newest_.load(std::memory_order_acquire); known != nullptr;
+       known = known->next.get()) {
+    if (known->variants) sets[known->calls] = known->variants.get();
+  }
+  return sets;
+}
+
+KernelState::Choice KernelState::choose_variant(CallArguments arguments, const Arrangement& arrangement,
+                                                const int64_t* inputs) {
+  if (arrangement.aligned) {
+    if (const std::optional<Choice> own =
+            specialised_for(arrangement.packed ? CallArguments{} : arguments, inputs))
+      return *own;
+  }
+  if (const std::optional<size_t> found = general_.find(arrangement.packed, inputs))
+    return {general_, *found};
   throw CallError(fmt::format("kernel '{}': none of its variants takes arrays of these sizes and strides",
                               header_.contract.name));
+}
+
+std::vector<LaunchResources> KernelState::resources(const Choice& choice) const {
+  const Variant& variant = choice.set.variant(choice.variant);
+  std::vector<LaunchResources> all;
+  for (size_t n = 0; n < variant.launches.size(); ++n) {
+    const targets::CompiledLaunch& compiled = variant.compiled.launches[n];
+    all.push_back({variant.launches[n].name, compiled.registers, compiled.spill_bytes});
+  }
+  if (header_.kind != DeviceKind::cuda) return all;
+  for (const DeviceInfo& info : devices(DeviceKind::cuda)) {
+    if (header_.target != "cuda:" + info.architecture) continue;
+    const Module& module = choice.set.module(choice.variant, driver_for(info.device), nullptr);
+    for (size_t n = 0; n < all.size(); ++n) module.describe(n, all[n]);
+    break;
+  }
+  return all;
 }
 
 void KernelState::read_strides(CallArguments arguments, int64_t* inputs) const {
@@ -113,14 +144,21 @@ void KernelState::call(CallArguments arguments, const Stream& stream, bool launc
     if (const ArgumentInfo& argument = contract.arguments[n]; argument.role == ArgumentInfo::Role::scalar)
       inputs[numbers_.origin(n)] = ir::read_scalar(argument.dtype, &scalars[n]).integer;
   }
-  const size_t chosen = choose_variant(arrangement.packed, inputs.data());
+  const auto [set, chosen] = choose_variant(arguments, arrangement, inputs.data());
   if (arrangement.has_write_only) [[unlikely]]
-    check_readable(contract, arguments, driver, variant(chosen));
-  const Module& loaded = module(chosen, driver, stream.handle());
+    check_readable(contract, arguments, driver, set.variant(chosen));
+  const Variant& variant = set.variant(chosen);
+  const Module* loaded = nullptr;
+  try {
+    loaded = &set.module(chosen, driver, stream.handle());
+  } catch (const CallError& error) {
+    throw CallError(
+        fmt::format("kernel '{}', built for '{}': {}", contract.name, header_.target, error.what()));
+  }
   if (!launch) return;
   run_launches({.contract = contract,
-                .variant = variant(chosen),
-                .module = loaded,
+                .variant = variant,
+                .module = *loaded,
                 .driver = driver,
                 .stream = stream.handle(),
                 .arguments = arguments,

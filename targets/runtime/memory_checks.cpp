@@ -69,7 +69,8 @@ Footprint check_array(const Contract& contract, size_t n, const ArrayView& array
                        array.byte_offset + low, array.byte_offset + high));
   }
   if ((place.address & (width - 1)) != 0) arrangement.misaligned = static_cast<int>(n);
-  if (!contiguous || place.address % vector_bytes != 0 || place.needs_offset) arrangement.packed = false;
+  if (place.address % vector_bytes != 0 || place.needs_offset) arrangement.aligned = false;
+  if (!contiguous || !arrangement.aligned) arrangement.packed = false;
 
   if (is_output && !contiguous && self_overlap(array) != Overlap::no) {
     refuse(contract, n,

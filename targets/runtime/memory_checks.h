@@ -7,7 +7,8 @@ namespace lanewise::runtime {
 
 /// How the arrays of a call lie in memory.
 struct Arrangement {
-  bool packed = true;  // as in ir::Assumptions
+  bool packed = true;   // as in ir::Assumptions
+  bool aligned = true;  // every array starts on a 16-byte boundary, whatever its strides
   bool has_write_only = false;
   int misaligned = -1;  // an argument that does not start on a multiple of its element's size
 };

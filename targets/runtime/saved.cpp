@@ -62,6 +62,26 @@ targets::Compiled take_compiled(const json& description, Sections& sections) {
   return compiled;
 }
 
+json describe(const std::vector<Variant>& variants, Sections& sections) {
+  json list = json::array();
+  for (const Variant& variant : variants) {
+    json& entry = list.emplace_back(variant);
+    entry["compiled"] = describe(variant.compiled, sections);
+    entry["loops"] = variant.loops;
+  }
+  return list;
+}
+
+std::vector<Variant> take_variants(const json& owner, Sections& sections) {
+  std::vector<Variant> variants;
+  for (const json& entry : owner.at("variants")) {
+    Variant& variant = variants.emplace_back(entry.get<Variant>());
+    variant.compiled = take_compiled(entry.at("compiled"), sections);
+    variant.loops = entry.value("loops", variant.loops);  // format 1 has none
+  }
+  return variants;
+}
+
 template <class Describe>
 std::string encode(const Describe& make_manifest) {
   Sections sections(1);
@@ -87,11 +107,9 @@ auto decode(std::string_view bytes, std::string_view source, const Take& take) {
 std::string encode_kernel(const SavedKernel& kernel) {
   return encode([&](Sections& sections) {
     json manifest = kernel.header;
-    for (const Variant& variant : kernel.variants) {
-      json& entry = manifest["variants"].emplace_back(variant);
-      entry["compiled"] = describe(variant.compiled, sections);
-      entry["loops"] = variant.loops;
-    }
+    manifest["variants"] = describe(kernel.variants, sections);
+    for (const auto& [calls, variants] : kernel.classes)
+      manifest["classes"].push_back({{"calls", calls}, {"variants", describe(variants, sections)}});
     return manifest;
   });
 }
@@ -99,11 +117,9 @@ std::string encode_kernel(const SavedKernel& kernel) {
 SavedKernel decode_kernel(std::string_view bytes, std::string_view source) {
   return decode(bytes, source, [&](const json& manifest, Sections& sections) {
     SavedKernel kernel{.header = manifest.get<KernelHeader>()};
-    for (const json& entry : manifest.at("variants")) {
-      Variant& variant = kernel.variants.emplace_back(entry.get<Variant>());
-      variant.compiled = take_compiled(entry.at("compiled"), sections);
-      variant.loops = entry.value("loops", variant.loops);  // format 1 has none
-    }
+    kernel.variants = take_variants(manifest, sections);
+    for (const json& entry : manifest.value("classes", json::array()))
+      kernel.classes[entry.at("calls").get<CallClass>()] = take_variants(entry, sections);
     if (!is_consistent(kernel)) refuse_loading(source, "it is damaged: its parts do not fit together");
     return kernel;
   });

@@ -7,10 +7,13 @@
 
 namespace lanewise::runtime {
 
+using SavedClasses = std::map<CallClass, std::vector<Variant>>;
+
 /// All that a kernel's file holds.
 struct SavedKernel {
   KernelHeader header;
   std::vector<Variant> variants;  // only the first has sources, among them "ir"
+  SavedClasses classes;
 };
 
 std::string encode_kernel(const SavedKernel& kernel);

@@ -97,7 +97,7 @@ bool is_consistent(const SavedKernel& kernel) {
   if (kernel.header.kind > DeviceKind::opencl || !is_consistent(contract)) return false;
   if (kernel.variants.empty() || !kernel.variants[0].compiled.sources.contains("ir")) return false;
   const size_t inputs = InputNumbers(contract).count();
-  return all_of(kernel.variants, [&](const Variant& variant) {
+  const auto is_whole = [&](const Variant& variant) {
     if (!variant.condition.is_valid(inputs) || variant.launches.size() != variant.compiled.launches.size())
       return false;
     if (!std::ranges::is_sorted(variant.workspace, {}, &Workspace::first)) return false;
@@ -109,7 +109,10 @@ bool is_consistent(const SavedKernel& kernel) {
     }
     return all_of(variant.workspace,
                   [&](const Workspace& workspace) { return workspace.bytes.is_valid(inputs); });
-  });
+  };
+  return all_of(kernel.variants, is_whole) && all_of(kernel.classes, [&](const auto& entry) {
+           return !entry.first.empty() && !entry.second.empty() && all_of(entry.second, is_whole);
+         });
 }
 
 }  // namespace lanewise::runtime

@@ -47,7 +47,8 @@ std::optional<Schedule> recorded_schedule(const Schedule& unscheduled, std::stri
 
 Kernel build(const Schedule& unscheduled, std::string_view target, const std::filesystem::path& records,
              const BuildOptions& options) {
-  const std::optional<Schedule> recorded = recorded_schedule(unscheduled, target, records, {}, options);
+  const std::optional<Schedule> recorded =
+      recorded_schedule(unscheduled.expecting(options.sizes), target, records, options.sizes, options);
   if (!recorded) return build(unscheduled, target, options);
   const targets::Target found = targets::find_target(target);
   const Schedule complete = dsl::apply_recipes(*recorded, found.machine, {.precision = options.precision});

@@ -16,7 +16,6 @@
 namespace lanewise {
 
 /// A value for each run-time size, by name.
-using Sizes = std::map<std::string, int64_t>;
 
 /// What became of one candidate.
 struct Trial {

@@ -7,7 +7,8 @@ namespace lanewise::fuzz {
 Problem draw_product(Random& random) {
   using enum Flavour;
   Problem problem = {.kinds = {"matrix product"}};
-  const DType type = random.one_of({f16, f16, bf16, bf16, i8, f32}), total = type == i8 ? i32 : f32;
+  const DType type = random.one_of({f16, f8e5m2, bf16, bf16, i8, f32, f16, f64}),
+              total = ir::sum_type_of(type);
   // Matrix instructions round f32 operands, which leaves only whole numbers as they are.
   if (type != f32) problem.flavour = random.one_of({whole, whole, inexact, spiked, tiny});
   const auto input = [&](const Terms& shape, DType dtype) {

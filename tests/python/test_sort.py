@@ -81,6 +81,7 @@ def test_run_time_sizes(target):
         ((100,), 0, 1, np.uint8),
         ((2, 90), 1, 4, np.float64),
         ((2, 9), 1, 0, np.float32),
+        ((1, 9000), 1, 16, np.float32),
     ],
 )
 def test_top_k(run, shape, axis, k, dtype):

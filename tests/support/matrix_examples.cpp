@@ -8,7 +8,7 @@
 namespace lanewise::testing {
 
 Arguments matmul(const Expr& m, const Expr& n, const Expr& k, const MatmulOptions& options) {
-  const DType total = options.type == i8 ? i32 : f32;
+  const DType total = ir::sum_type_of(options.type);
   const Tensor a = placeholder(options.a_transposed ? Shape{k, m} : Shape{m, k}, options.type, "A");
   const Tensor b = placeholder(options.b_transposed ? Shape{n, k} : Shape{k, n}, options.type, "B");
   const Tensor bias = placeholder({n}, total, "bias");

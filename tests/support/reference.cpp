@@ -167,7 +167,7 @@ class Evaluator {
     for_each_point(sweeps_of(definition.axes), [&] {
       if (value(*node(writes.mask)).integer == 0) return;
       Scalar& place = element(definition.indices);
-      const Scalar given = value(*node(definition.values[0]));
+      const Scalar given = value(*node(definition.values[buffer->member]));
       place = writes.atomic ? apply(*writes.atomic, buffer->dtype, buffer->dtype, std::array{place, given})
                             : given;
     });

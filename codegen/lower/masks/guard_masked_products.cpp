@@ -61,7 +61,7 @@ class MaskedProduct {
                   chunks = length / lanes;
     const Expr number = loop_variable("vector", chunks * (across->range.high + 1)),
                lane = loop_variable("lane", lanes);
-    const Expr nothing = zero({votes_ ? type_ : f32}),
+    const Expr nothing = zero({votes_ && !is_float8(type_) ? type_ : sum_type_}),
                probe = registers_like({nothing}, name_ + "_probe", {lane}, name_)[0];
     const auto in_lanes = [&](const Expr& value) {
       return make(For{lane, lanes, assign({probe}, {value}), LoopKind::vectorized});
@@ -72,11 +72,12 @@ class MaskedProduct {
       if (!searched.insert(operand).second) continue;
       const Expr value =
           substitute(operand, {{across, number / chunks}, {along, number % chunks * lanes + lane}});
-      const Expr sum = cast(probe->dtype(), fma(cast(f32, value), zero({f32}), cast(f32, probe)));
+      const Expr sum =
+          cast(probe->dtype(), fma(cast(sum_type_, value), zero({sum_type_}), cast(sum_type_, probe)));
       code.push_back(make(TileLoop{{number}, {}, in_lanes(sum), votes_ ? Scope::warpgroup : Scope::wave}));
     }
-    Expr total = zero({f32});
-    for (int64_t n = 0; n < lanes; ++n) total = total + cast(f32, substitute(probe, {{lane, n}}));
+    Expr total = zero({sum_type_});
+    for (int64_t n = 0; n < lanes; ++n) total = total + cast(sum_type_, substitute(probe, {{lane, n}}));
     const Shuffle any = {variable("any", {bool_}), found || ne(total, total), ShuffleMode::any_in_warpgroup,
                          0};
     code.push_back(
@@ -117,7 +118,7 @@ class MaskedProduct {
  private:
   /// A value of `operand` that stays in registers reaches its row's other lanes as a sum of one term.
   Expr at_term(const Expr& operand, const Expr& side, const Expr& term, Stmts& before, Stmts& code) const {
-    const Expr value = cast(f32, operand);
+    const Expr value = cast(sum_type_, operand);
     if (std::ranges::none_of(loads_in(value), [](const Expr& read) { return is_distributed(read->buffer); }))
       return substitute(value, {{mma_.k, term}});
     // Widened in pairs, since LLVM would take single halves out of their words ahead of the branch.
@@ -125,7 +126,7 @@ class MaskedProduct {
     before.push_back(make(Produce{{wide->buffer}, block({})}));
     before.push_back(make(TileLoop{{side, mma_.k}, {}, assign({wide}, {value}), mma_.scope}));
     const Expr picked = registers_like({value}, name_ + "_term", {side}, name_, mma_.scope)[0];
-    const ReducerRef sum = simple_reducer(Op::Add, f32);
+    const ReducerRef sum = simple_reducer(Op::Add, sum_type_);
     code.push_back(make(TileLoop{{side}, {}, assign({picked}, sum->identity), mma_.scope}));
     code.push_back(
         make(TileLoop{{side}, {mma_.k}, assign({picked}, {picked + wide}, eq(mma_.k, term)), mma_.scope}));
@@ -137,7 +138,7 @@ class MaskedProduct {
   const Nest& nest_;
   const Machine& machine_;
   const std::string& name_ = mma_.accumulator->buffer->tensor;
-  DType type_ = mma_.a[0]->dtype();
+  DType type_ = mma_.a[0]->dtype(), sum_type_ = sum_type_of(type_);
   bool votes_ = mma_.scope == Scope::warpgroup && has_instruction(machine_, type_, Scope::warpgroup);
 };
 

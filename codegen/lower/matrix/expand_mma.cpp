@@ -12,9 +12,9 @@ namespace {
 
 using namespace ir;
 
-/// Loads of `count` registers from `first` on, 32 bits at a time.
+/// Loads of `count` registers from `first` on, a word at a time.
 Exprs words_of(const Buffer& buffer, const Expr& first, int64_t count) {
-  const int lanes = 4 / size_of(buffer->dtype);
+  const int lanes = lanes_in_word(buffer->dtype);
   Exprs words;
   for (int64_t n = 0; n < count; n += lanes) words.push_back(load(buffer, {first + n}, boolean(true), lanes));
   return words;
@@ -120,7 +120,9 @@ class MmaExpansion {
   }
 
   [[nodiscard]] bool suits_ldmatrix(const TileWindow& window, const Side& side) const {
-    if (!machine_.has_ldmatrix || (window.transposed && size_of(side.wanted.type) != 2)) return false;
+    if (!machine_.has_ldmatrix || side.wanted.type == f64 ||
+        (window.transposed && size_of(side.wanted.type) != 2))
+      return false;
     const int64_t chunk = widest_lanes(side.wanted.type);
     const bool is_padded = side.fragments.span(0) > side.var->range.high + 1 ||
                            choice_.steps * shape_.k > mma_.k->range.high + 1;
@@ -178,8 +180,8 @@ class MmaExpansion {
                                b.is_transposed, from_zero});
   }
 
-  /// Matrix units truncate their sums. So the pieces of a split product add up from zero in `partial`, and
-  /// ordinary additions, which round, take that to the totals from `first` on.
+  /// Matrix units truncate their sums. So the pieces of a split product, and 8-bit floats, add up from zero
+  /// in `partial`, and ordinary additions, which round, take that to the totals from `first` on.
   [[nodiscard]] Stmt through(const Buffer& partial, const Stmt& multiplies, const Expr& first) const {
     return block({for_each_register(
                       partial, [&](const Expr& n) { return Store{partial, {n}, zero({partial->dtype})}; }),
@@ -188,8 +190,15 @@ class MmaExpansion {
                   })});
   }
 
+  [[nodiscard]] int64_t steps_in_a_run() const {
+    return shape_.most_terms > 0 ? std::min<int64_t>(shape_.most_terms / shape_.k, choice_.steps)
+                                 : choice_.steps;
+  }
+
   [[nodiscard]] Buffer make_partial(int64_t count) const {
-    return mma_.a.size() > 1
+    const bool is_coarse =
+        shape_.most_terms > 0 && !(mma_.starts_from_zero && steps_in_a_run() == choice_.steps);
+    return mma_.a.size() > 1 || is_coarse
                ? make_registers(totals_->tensor + "_partial", totals_->tensor, totals_->dtype, count)
                : nullptr;
   }
@@ -217,17 +226,21 @@ class MmaExpansion {
     Exprs handed_over = from_zero ? Exprs{} : all_words_of(target);
     for (const Buffer& fragments : fragments_)
       std::ranges::copy(all_words_of(fragments), std::back_inserter(handed_over));
-    Stmts code = {loads_.empty() ? block({}) : unrolled_loops({step_}, block(loads_)),
-                  make(WgmmaSync{WgmmaSync::Step::fence, 0, handed_over})};
-    for (size_t n = 0; n < a.size(); ++n) {
-      const Stmt one = instruction(sums, a[n], b[n]);
-      code.push_back(unrolled_loops(
-          {step_, row_, column_},
-          from_zero && n == 0 ? branch(eq(step_, 0), instruction(sums, a[n], b[n], true), one) : one));
+    Stmts runs;
+    for (int64_t first = 0; first < choice_.steps; first += steps_in_a_run()) {
+      Stmts code = {loads_.empty() || first > 0 ? block({}) : unrolled_loops({step_}, block(loads_)),
+                    make(WgmmaSync{WgmmaSync::Step::fence, 0, handed_over})};
+      for (size_t n = 0; n < a.size(); ++n) {
+        Stmt one = instruction(sums, a[n], b[n]);
+        if (from_zero && n == 0) one = branch(eq(step_, first), instruction(sums, a[n], b[n], true), one);
+        code.push_back(unrolled_loops({step_, row_, column_},
+                                      branch(le(first, step_) && lt(step_, first + steps_in_a_run()), one)));
+      }
+      code.push_back(make(WgmmaSync{WgmmaSync::Step::commit}));
+      code.push_back(make(WgmmaSync{WgmmaSync::Step::wait, 0, all_words_of(target)}));
+      runs.push_back(partial ? through(partial, block(code), first_total()) : block(code));
     }
-    code.push_back(make(WgmmaSync{WgmmaSync::Step::commit}));
-    code.push_back(make(WgmmaSync{WgmmaSync::Step::wait, 0, all_words_of(target)}));
-    return partial ? through(partial, block(code), first_total()) : block(code);
+    return block(runs);
   }
 
   const InstructionChoice& choice_;

@@ -55,8 +55,12 @@ Stmt load_vectors_ahead(const Stmt& body) {
   return rewrite_stmts(body, [](const Stmt& s) {
     if (as<For>(s) == nullptr) return s;
     const Stmts code = statements(as<For>(s)->body);
-    const auto product = std::ranges::find_if(
-        code, [](const Stmt& inner) { return as<Produce>(inner) != nullptr && contains<Mma>(inner); });
+    const auto product = std::ranges::find_if(code, [](const Stmt& inner) {
+      return as<Mma>(inner) != nullptr || (as<Produce>(inner) != nullptr && contains<Mma>(inner));
+    });
+    // A product that is not a stage of its own is followed by its scales, if by anything.
+    if (product != code.end() && as<Mma>(*product) != nullptr && !as<Mma>(*product)->starts_from_zero)
+      return s;
     const Stmt rest = block({product, code.end()});
     VectorLoads loads;
     loads.collect(rest);

@@ -17,12 +17,6 @@ using namespace ir;
 /// Below these, ordinary arithmetic keeps up with the memory that feeds it.
 constexpr int64_t shortest_side = 8, shortest_reduction = 16;
 
-void collect_factors(const Expr& e, Exprs& factors) {
-  constexpr size_t most_factors = 16;
-  if (e->op != Op::Mul || factors.size() > most_factors || e->depth > 64) return factors.push_back(e);
-  for (const Expr& arg : e->args) collect_factors(arg, factors);
-}
-
 bool gives_an_index(const Expr& read, const Exprs& reads) {
   return std::ranges::any_of(reads, [&](const Expr& other) {
     return std::ranges::any_of(other->indices(), [&](const Expr& index) {
@@ -41,8 +35,7 @@ class Explanation {
     if (stage_.reducer->combined[n]->op != Op::Add ||
         points_where([](const Axis& axis) { return axis.kind == AxisKind::reduction; }) < shortest_reduction)
       return std::nullopt;
-    Exprs factors;
-    collect_factors(term, factors);
+    Exprs factors = leaves_of_product(term);
     std::erase_if(factors, [&](const Expr& factor) { return !reads_narrow_data(factor); });
     const auto a = std::ranges::find_if(factors, [&](const Expr& first) {
       return std::ranges::any_of(factors, [&](const Expr& second) {
@@ -64,7 +57,8 @@ class Explanation {
   }
 
   [[nodiscard]] bool is_matrix_type(DType type) const {
-    return type != f32 && has_instruction(machine_, type, Scope::wave);
+    return type != f32 &&
+           has_instruction(machine_, instruction_type(machine_, type, Scope::wave), Scope::wave);
   }
 
   [[nodiscard]] bool reads_narrow_data(const Expr& factor) const {
@@ -88,43 +82,21 @@ class Explanation {
            }) >= shortest_side;
   }
 
-  /// Whether several axes move `index`, and reach one place in more than one way.
-  [[nodiscard]] bool is_window(const Expr& index) const {
-    double points = 1;
-    int moving = 0;
-    for (const Axis& axis : stage_.axes) {
-      if (!uses(index, axis.var)) continue;
-      points *= static_cast<double>(axis.extent->range.high);
-      ++moving;
-    }
-    return moving > 1 &&
-           points > static_cast<double>(index->range.high) - static_cast<double>(index->range.low) + 1;
-  }
-
   [[nodiscard]] std::pair<std::string, std::string> cause_of(const Expr& term) const {
     if (ordered_axis(stage_)) return {"it is a recurrence", "Give the product a compute of its own."};
-    if (stage_.terms.size() > 1)
-      return {"it has several reductions in one stage", "Give each sum a compute of its own."};
+    const auto is_plain_sum = [](const Expr& combined) { return combined->op == Op::Add; };
+    if (!std::ranges::all_of(stage_.reducer->combined, is_plain_sum))
+      return {"it has other reductions in one stage", "Give the sum a compute of its own."};
+    if (exact_factors(term, [](const Expr& factor) { return factor->reads_memory; }))
+      return {"its schedule does not tensorize it",
+              "tensorize a tile of it, and reindex an operand that is no box."};
     const DType a = before_widening(term->args[0])->dtype(), b = before_widening(term->args[1])->dtype();
     if (!is_matrix_type(a) || !is_matrix_type(b)) {
       return {fmt::format("its factor {} is {}", to_string(term->args[is_matrix_type(a) ? 1 : 0]),
                           name_of(is_matrix_type(a) ? b : a)),
               "Move a scale out of the sum, or cast the factor to the type of the other."};
     }
-    if (a != b)
-      return {fmt::format("one factor is {} and the other {}", name_of(a), name_of(b)), "Cast one of them."};
-    for (const Expr& read : loads_in(term)) {
-      if (!read->indices().empty() && is_window(read->indices().back()))
-        return {fmt::format("a window slides along the rows of {}", read->buffer->tensor),
-                "Put the channels in its last dimension, or tensorize by hand."};
-    }
-    for (const Expr& read : loads_in(term)) {
-      if (std::ranges::any_of(read->indices(), &ExprNode::reads_memory, &Expr::get))
-        return {fmt::format("its schedule does not tensorize it, and {} is read at an index from data",
-                            read->buffer->tensor),
-                "split so that the index is the same for a whole tile, and tensorize that."};
-    }
-    return {"its schedule does not tensorize it", "tensorize a tile of it."};
+    return {fmt::format("one factor is {} and the other {}", name_of(a), name_of(b)), "Cast one of them."};
   }
 
   const Stage& stage_;
@@ -137,7 +109,7 @@ std::vector<FallBack> explain_matrix_units(const PlanIndex& plan, const Stage& r
   std::vector<FallBack> found;
   if (!machine.costs.matrix_product.is_worthwhile) return found;
   for (const Stage* stage : stages_in_launch(plan, root)) {
-    if (is_tensorized(*stage) && is_float(stage->totals[0]->dtype()) && !machine.flushing_target.empty()) {
+    if (is_tensorized(*stage) && stage->totals[0]->dtype() == f32 && !machine.flushing_target.empty()) {
       found.push_back(
           {FallBack::Lost::narrow_operands, stage->name,
            fmt::format("the 16-bit ones of {} flush subnormals", machine.name),

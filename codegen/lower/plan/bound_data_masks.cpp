@@ -17,8 +17,7 @@ constexpr int64_t threads = 256;
 
 /// For each spatial axis, how many of its points a block keeps together while it reduces.
 std::vector<int64_t> tile_of(const Stage& stage) {
-  Exprs extents;
-  for (const Axis& axis : std::span(stage.axes).first(rank_of(stage))) extents.push_back(axis.extent);
+  const Exprs extents = spatial_extents(stage);
   const Iteration iteration = iterate(stage, extents);
   ExprSet inside;
   bool is_reducing = false;

@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "codegen/lower/passes.h"
+#include "ir/plan/cooperation.h"
 #include "ir/reducer.h"
 #include "ir/visit.h"
 
@@ -88,7 +89,11 @@ bool may_overwrite(const Plan& plan, const Buffer& output, const Buffer& input) 
       if (&stage != &writer || may_run_later) return false;
       const Result& result = *std::ranges::find(stage.results, output, &Result::buffer);
       if (result.scatter) return is_safe_in_scatter(stage, result, read);
-      return stage.results.size() == 1 && std::ranges::equal(read->indices(), result.indices);
+      const bool reads_first = !scatters(stage) && !is_tensorized(stage) && !ordered_axis(stage) &&
+                               !stage.attachment && stage.companions.empty() &&
+                               result.indices.size() == rank_of(stage);
+      return (stage.results.size() == 1 || reads_first) &&
+             std::ranges::equal(read->indices(), result.indices);
     });
   });
 }

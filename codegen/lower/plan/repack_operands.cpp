@@ -12,6 +12,7 @@
 #include "ir/nest/contraction.h"
 #include "ir/nest/matrix_tiles.h"
 #include "ir/plan/cooperation.h"
+#include "ir/plan/iteration.h"
 #include "ir/printer.h"
 #include "ir/visit.h"
 
@@ -21,7 +22,8 @@ namespace {
 using namespace ir;
 
 /// A copy pays for itself once each element takes part in so many products.
-constexpr double least_reuse = 256;
+/// Threads are slower still at filling a tile in another order.
+constexpr double least_reuse = 256, least_reordered_reuse = 32;
 
 /// The dimensions of a tensor as its copy has them; empty for the same order.
 using Order = std::vector<int>;
@@ -58,12 +60,13 @@ class Repacking {
       if (!is_tensorized(stage)) continue;
       const Expr term = unmasked(stage).values[0];
       const auto is_narrow = [](const Expr& factor) { return before_widening(factor) != factor; };
-      if (term->dtype() != f32 || std::ranges::any_of(term->args, is_narrow)) {
+      if (term->dtype() != f32 || std::ranges::any_of(term->args, is_narrow) ||
+          has_exact_factors(stage, term)) {
         align(stage);
       } else if (stage.precision == Precision::split) {
         split(stage);
       } else if (has_warpgroup_instruction(stage, f32)) {
-        round(stage, term);
+        round(stage);
       }
       plan_.stages.insert(plan_.stages.begin() + static_cast<ptrdiff_t>(n), made_.begin(), made_.end());
       n += std::exchange(made_, {}).size();
@@ -72,10 +75,50 @@ class Repacking {
   }
 
  private:
+  /// Whether its factors are narrow once their scales are set aside.
+  static bool has_exact_factors(const Stage& stage, const Expr& term) {
+    const Iteration iteration = iterate(stage, spatial_extents(stage));
+    Exprs axes, depth;
+    for (const Axis& axis : stage.axes) axes.push_back(axis.var);
+    bool is_inside = false;
+    for (const LoopInstance& loop : iteration.loops) {
+      is_inside |= loop.planned.kind == LoopKind::tensorized;
+      if (is_inside && is_reduction(loop.planned)) depth.push_back(loop.var);
+    }
+    return exact_factors(substitute(term, zip(axes, iteration.positions)),
+                         [&](const Expr& factor) { return uses_any(factor, depth); })
+        .has_value();
+  }
+
+  /// Those of the stage's products, without masks that reads outside their tensors make needless.
+  [[nodiscard]] Exprs factors_of(const Stage& stage) const {
+    Exprs products = unmasked(stage).values, factors;
+    for (const Companion& companion : stage.companions)
+      products.push_back(unmasked(*companion.reducer, companion.terms).values[0]);
+    const PlanIndex index(plan_);
+    for (const Expr& product : products) {
+      for (const Expr& factor : product->op == Op::Mul ? product->args : Exprs{})
+        factors.push_back(index.only_pads_with_zeros(factor) ? factor->args[1] : factor);
+    }
+    return factors;
+  }
+
   [[nodiscard]] bool has_warpgroup_instruction(const Stage& stage, DType type) const {
     const PlanIndex index(plan_);
     return cooperation_in(index, index.root_of(stage)).at(&stage) == Scope::warpgroup &&
            has_instruction(machine_, type, Scope::warpgroup);
+  }
+
+  /// A formula that is stored only for its product to copy is better computed into the copy.
+  [[nodiscard]] Expr read_or_evaluate(const Buffer& tensor, const Exprs& indices) const {
+    const PlanIndex index(plan_);
+    const Stage* formula = index.producer(tensor);
+    const auto may_change = [](const Argument& argument) { return argument.in_place_of >= 0; };
+    const bool is_evaluated = formula != nullptr && formula->is_stored && is_elementwise(*formula) &&
+                              !index.has_attachments(*formula) && !must_be_stored(plan_, tensor) &&
+                              plan_.repetitions.empty() &&
+                              std::ranges::none_of(plan_.signature.arguments, may_change);
+    return is_evaluated ? element_of(*formula, indices) : load(tensor, indices);
   }
 
   /// A launch that fills `targets` from the elements of `source`. Neighbouring threads read neighbouring
@@ -84,7 +127,7 @@ class Repacking {
                  const std::function<Exprs(const Expr&)>& values_of, const Order& order = {}) {
     auto [begun, all, block, thread, lane] = begin_stage(targets[0]->name, source->shape);
     Stage& stage = made_.emplace_back(std::move(begun));
-    const Exprs indices = spatial_variables(stage), values = values_of(load(source, indices));
+    const Exprs indices = spatial_variables(stage), values = values_of(read_or_evaluate(source, indices));
     for (size_t n = 0; n < targets.size(); ++n)
       stage.results.push_back({targets[n], arranged(indices, order), values[n]});
     if (indices.empty()) return;
@@ -148,21 +191,25 @@ class Repacking {
   }
 
   /// A factor for each distinct tensor that the product reads.
-  [[nodiscard]] Exprs whole_factors(const Stage& stage, const Expr& term) const {
-    for (const Expr& factor : term->args) {
-      if (is_stored(factor)) continue;
-      throw Refusal(
-          fmt::format("precision=\"{}\" converts the factors of {} in a launch of their own, so {} must be a "
-                      "read of a tensor that is neither inlined nor attached",
-                      name_of(stage.precision), stage.name, to_string(factor)));
+  [[nodiscard]] Exprs whole_factors(const Stage& stage) const {
+    Exprs factors;
+    for (const Expr& factor : factors_of(stage)) {
+      if (!is_stored(factor)) {
+        throw Refusal(fmt::format(
+            "precision=\"{}\" converts the factors of {} in a launch of their own, so {} must be a "
+            "read of a tensor that is neither inlined nor attached",
+            name_of(stage.precision), stage.name, to_string(factor)));
+      }
+      if (std::ranges::count(factors, factor->buffer, [](const Expr& read) { return read->buffer; }) == 0)
+        factors.push_back(factor);
     }
-    return term->args[0]->buffer == term->args[1]->buffer ? Exprs{term->args[0]} : term->args;
+    return factors;
   }
 
   /// A warpgroup's instruction would truncate, and cannot transpose: so the reduction goes last.
-  void round(Stage& stage, const Expr& term) {
+  void round(Stage& stage) {
     const Exprs spatial = spatial_variables(stage);
-    for (const Expr& factor : whole_factors(stage, term)) {
+    for (const Expr& factor : whole_factors(stage)) {
       const auto is_reduced = [&](int d) {
         return std::ranges::any_of(std::span(stage.axes).subspan(spatial.size()),
                                    [&](const Axis& axis) { return uses(factor->args[d], axis.var); });
@@ -181,21 +228,16 @@ class Repacking {
   /// A factor that is computed in the launch is split there, in registers.
   void split(Stage& stage) {
     stage.pieces.emplace();
-    Exprs products = unmasked(stage).values;
-    for (const Companion& companion : stage.companions)
-      products.push_back(unmasked(*companion.reducer, companion.terms).values[0]);
-    for (const Expr& product : products) {
-      for (const Expr& factor : product->op == Op::Mul ? product->args : Exprs{}) {
-        const Buffer& tensor = factor->buffer;
-        if (!is_stored(factor) || tensor->dtype != f32 || stage.pieces->contains(tensor)) continue;
-        std::vector<Buffer>& pieces = pieces_[tensor];
-        if (pieces.empty()) {
-          for (const char* suffix : {"_high", "_middle", "_low"})
-            pieces.push_back(aligned_like(tensor, suffix, bf16));
-          add_stage(tensor, pieces, split_in_three);
-        }
-        copy_caches(stage, tensor, (*stage.pieces)[tensor] = pieces);
+    for (const Expr& factor : factors_of(stage)) {
+      const Buffer& tensor = factor->buffer;
+      if (!is_stored(factor) || tensor->dtype != f32 || stage.pieces->contains(tensor)) continue;
+      std::vector<Buffer>& pieces = pieces_[tensor];
+      if (pieces.empty()) {
+        for (const char* suffix : {"_high", "_middle", "_low"})
+          pieces.push_back(aligned_like(tensor, suffix, bf16));
+        add_stage(tensor, pieces, split_in_three);
       }
+      copy_caches(stage, tensor, (*stage.pieces)[tensor] = pieces);
     }
   }
 
@@ -211,8 +253,9 @@ class Repacking {
         continue;
       const Buffer& tensor = cache.source;
       const Stage* producer = index.producer(tensor);
-      if (!has_warpgroup_instruction(stage, tensor->dtype) || !suits_tma(tensor->shape) ||
-          index.evaluated_by(cache) != nullptr || (producer != nullptr && producer->attachment))
+      if (!has_warpgroup_instruction(stage, is_integer(tensor->dtype) ? i8 : tensor->dtype) ||
+          !suits_tma(tensor->shape) || index.evaluated_by(cache) != nullptr ||
+          (producer != nullptr && producer->attachment))
         continue;
       const bool is_aligned = std::ranges::is_sorted(cache.order) &&
                               (is_packed_ || !is_argument(index.plan(), tensor)) &&
@@ -231,7 +274,9 @@ class Repacking {
       for (const Expr& extent : cache.source->shape) count *= static_cast<double>(extent->range.high);
       elements += count;
     }
-    if (products < elements * least_reuse) return;
+    const bool reorders =
+        std::ranges::any_of(caches, [](const Cache& cache) { return !std::ranges::is_sorted(cache.order); });
+    if (products < elements * (reorders ? least_reordered_reuse : least_reuse)) return;
     for (const Cache& cache : caches)
       replace(stage, cache.source, "_aligned", [](const Expr& x) { return Exprs{x}; }, cache.order);
   }

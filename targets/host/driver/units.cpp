@@ -80,6 +80,8 @@ void multiply(Thread* thread, const Multiply* description, void* totals, const v
         for (int k = 0; k < depth; ++k) sum += left[m * depth + k] * right[n * depth + k];
         if (static_cast<DType>(description->type) == i8) {
           static_cast<uint32_t*>(offered[lane].totals)[slot] += static_cast<int32_t>(sum);
+        } else if (static_cast<DType>(description->type) == f64) {
+          static_cast<double*>(offered[lane].totals)[slot] += sum;
         } else {
           float& total = static_cast<float*>(offered[lane].totals)[slot];
           total = static_cast<float>(seen(*description, total, f32) + sum);

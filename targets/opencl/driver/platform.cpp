@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <deque>
@@ -286,9 +287,36 @@ DeviceInfo describe(cl_platform_id platform, cl_device_id device, int index) {
           .cache_bytes = std::max(cache_bytes, infinity_cache_bytes(name))};
 }
 
+/// Threads that start while it lives get large stacks. PoCL starts its own as it lists its devices, and keeps
+/// on their stacks every temporary of every work-item of a group.
+class LargeThreadStacks {
+ public:
+  LargeThreadStacks() {
+    pthread_getattr_default_np(&attributes_);
+    pthread_attr_getstacksize(&attributes_, &usual_);
+    set(std::max<size_t>(usual_, 256 << 20));
+  }
+  ~LargeThreadStacks() {
+    set(usual_);
+    pthread_attr_destroy(&attributes_);
+  }
+  LargeThreadStacks(const LargeThreadStacks&) = delete;
+  LargeThreadStacks& operator=(const LargeThreadStacks&) = delete;
+
+ private:
+  void set(size_t bytes) {
+    pthread_attr_setstacksize(&attributes_, bytes);
+    pthread_setattr_default_np(&attributes_);
+  }
+
+  pthread_attr_t attributes_{};
+  size_t usual_ = 0;
+};
+
 class AllPlatforms : public Platform {
  public:
   AllPlatforms() {
+    const LargeThreadStacks for_pocl;
     for (cl_platform_id platform : list<cl_platform_id>(api().clGetPlatformIDs)) {
       for (cl_device_id device : list<cl_device_id>(api().clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL)) {
         devices.push_back(describe(platform, device, static_cast<int>(devices.size())));

@@ -105,7 +105,7 @@ TEST(SerialReductions, ThatAreSpeltSeveralTimesAreComputedOnce) {
 TEST(SerialReductions, WithTooManyResultsToStoreGetATileOfRegisters) {
   for (const Arguments& arguments :
        {scaled_product(4096, 32), scaled_product(size_var("n"), size_var("groups"))}) {
-    const ir::Program program = lowered(auto_schedule(arguments, "cuda:sm_90"));
+    const ir::Program program = lowered(auto_schedule(arguments, "rocm:gfx900"), "rocm:gfx900");
     EXPECT_TRUE(program.workspace.empty());
     EXPECT_GT(tile_elements(program, "A", shared), 0);
   }

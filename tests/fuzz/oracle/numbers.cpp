@@ -143,6 +143,7 @@ double in_f64(Op op, double a, double b) {
 
 Format format_of(DType type) {
   if (type == f16) return {11, 0x1p-24, 65504};
+  if (type == f8e5m2) return {3, 0x1p-16, 57344};
   if (type == bf16) return {8, 0x1p-133, 0x1.fep127};
   return type == f32 ? Format{FLT_MANT_DIG, FLT_TRUE_MIN, FLT_MAX}
                      : Format{DBL_MANT_DIG, DBL_TRUE_MIN, DBL_MAX};

@@ -156,6 +156,40 @@ void Primitives::extract_reduction(const Tensor& tensor) {
           [number](Schedule& s, auto& t, auto&) { return s.extract_reduction(t[0], number); });
 }
 
+void Primitives::rewrite_reduction(const Tensor& stage, const Tensor& operand) {
+  const Loops loops = session_.schedule().loops(stage);
+  const int count = random_.one_of({1, 3, 16});
+  Loops some = random_.shuffled(loops);
+  some.resize(some.size() - random_.below(2));
+  const std::vector<std::function<void()>> choices = {
+      [&] { attempt("rebase", {}, {loops.back()}, [](Schedule& s, auto&, auto& l) { s.rebase(l[0]); }); },
+      [&] { attempt("compress", {}, {loops.back()}, [](Schedule& s, auto&, auto& l) { s.compress(l[0]); }); },
+      [&] {
+        attempt("inline_reduction", {operand}, {},
+                [](Schedule& s, auto& t, auto&) { s.inline_reduction(t[0]); });
+      },
+      [&] { attempt("fuse_sums", {stage}, {}, [](Schedule& s, auto& t, auto&) { s.fuse_sums(t[0]); }); },
+      [&] {
+        attempt("compute_root", {operand}, {}, [](Schedule& s, auto& t, auto&) { s.compute_root(t[0]); });
+      },
+      [&] {
+        attempt("reindex", {operand}, some, [](Schedule& s, auto& t, auto& l) { return s.reindex(t[0], l); });
+      },
+      [&] {
+        attempt("balance", {}, {loops.back()},
+                [count](Schedule& s, auto&, auto& l) { return s.balance(l[0], count); });
+      },
+      [&] {
+        attempt("split_dimension", {}, {loops[0]},
+                [count](Schedule& s, auto&, auto& l) { return s.split_dimension(l[0], count); });
+      },
+      [&] {
+        attempt("group_rows", {}, {loops[0]},
+                [count](Schedule& s, auto&, auto& l) { return s.group_rows(l[0], count); });
+      }};
+  random_.one_of(choices)();
+}
+
 void Primitives::anything() {
   const Tensor stage = random_.one_of(session_.schedule().stages());
   const Tensor tensor = random_.one_of(session_.tensors());
@@ -186,7 +220,7 @@ void Primitives::anything() {
       [&] { random_.percent(50) ? compute_inline(stage) : reverse_compute_inline(stage); },
       [&] { compute_with(tensor, loop); },
       [&] { random_.percent(70) ? static_cast<void>(clone_in(tensor, stage)) : overlap(stage); },
-      [&] { extract_reduction(stage); },
+      [&] { random_.percent(50) ? extract_reduction(stage) : rewrite_reduction(stage, tensor); },
       [&] { rfactor(loop); }};
   random_.one_of(choices)();
 }

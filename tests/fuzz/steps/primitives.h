@@ -36,6 +36,8 @@ class Primitives {
   bool reverse_compute_inline(const Tensor& tensor);
   bool rfactor(const Loop& loop);
   void extract_reduction(const Tensor& tensor);
+  /// One of the steps that change what a reduction reads, or how it counts its terms.
+  void rewrite_reduction(const Tensor& stage, const Tensor& operand);
 
   /// Any primitive, on any loops and tensors.
   void anything();

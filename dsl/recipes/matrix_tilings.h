@@ -1,0 +1,41 @@
+#pragma once
+
+#include "dsl/recipes/matrix_form.h"
+#include "dsl/recipes/recipe.h"
+
+namespace lanewise::dsl {
+
+/// `down` x `across` waves or warpgroups, each with a tile of `rows` x `columns`.
+struct MatrixTiling {
+  int64_t down, across, rows, columns;
+  int64_t split_k = 1;  // shares of the reduction, each with blocks of its own
+  double cycles = 0;    // estimated
+
+  [[nodiscard]] int64_t height() const { return down * rows; }
+  [[nodiscard]] int64_t width() const { return across * columns; }
+  [[nodiscard]] int64_t code() const {
+    return (((split_k * 10 + down) * 10 + across) * 1000 + rows) * 1000 + columns;
+  }
+};
+
+/// How a tile of some length covers the axes of one side.
+struct SideTile {
+  Axes axes;
+  std::vector<int64_t> factors;
+  int64_t count = 1;  // of such tiles
+};
+
+/// A product, on the instructions of one scope.
+struct MatrixProblem {
+  const Recipe& recipe;
+  const MatrixForm& form;
+  DType type;  // that the instructions take
+  bool splits, in_warpgroups;
+
+  /// The one that is least padded, and whose results lie in long enough runs.
+  [[nodiscard]] SideTile tile_of(const Axes& side, int64_t length) const;
+  /// By a model of their time, the fastest first.
+  [[nodiscard]] std::vector<MatrixTiling> best_tilings() const;
+};
+
+}  // namespace lanewise::dsl
