@@ -25,9 +25,17 @@ set_target_properties(python_module PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPU
 file(MAKE_DIRECTORY ${package})
 file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/lanewise lanewise/*.py*
      lanewise/py.typed)
+list(APPEND package_files _aten)
 foreach(name ${package_files})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/lanewise/${name} ${package}/${name} SYMBOLIC)
 endforeach()
+
+# torch.compile finds its back ends in the metadata of packages.
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml backend REGEX "^lanewise = ")
+string(REPLACE "\"" "" backend "${backend}")
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/lanewise.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: lanewise\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\n${backend}\n")
 
 add_notice(pybind11 BSD-3-Clause WHEEL_ONLY FROM ${pybind11_INCLUDE_DIR}/pybind11/pybind11.h)
 add_notice(DLPack Apache-2.0 WHEEL_ONLY FROM ${DLPACK_DIRECTORY}/dlpack.h)

@@ -16,6 +16,7 @@ from lanewise._computes import scan as scan
 from lanewise._hip import prefer_bundled_hip as _prefer_bundled_hip
 from lanewise._native import *
 from lanewise._native import __version__ as __version__
+from lanewise._torch import from_torch as from_torch
 from lanewise._torch import torch_op as torch_op
 from lanewise._tuning import tune as tune
 
@@ -31,6 +32,8 @@ _OUR_NAMES = {
     "sort": "ops.sort",
     "topk": "ops.top_k",
     "var": "size_var, or scalar",
+    "float8_e4m3fn": "f8e4m3",
+    "float8_e5m2": "f8e5m2",
     "float16": "f16",
     "bfloat16": "bf16",
     "float32": "f32",

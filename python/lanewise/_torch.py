@@ -1,8 +1,9 @@
-"""torch_op(), which imports PyTorch only when it is called."""
+"""torch_op() and from_torch(), which import PyTorch only when they are called."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lanewise._native import Kernel
+from lanewise._native import Kernel, Tensor
 
 
 def torch_op(kernel: Kernel, name: str, *, in_place: bool = True) -> Any:
@@ -17,3 +18,16 @@ def torch_op(kernel: Kernel, name: str, *, in_place: bool = True) -> Any:
     from lanewise._operator import Operator
 
     return Operator(kernel, name, in_place)
+
+
+def from_torch(
+    function: Callable[..., Any], *examples: Any, dynamic_shapes: Sequence[Mapping[int, str] | None] = ()
+) -> list[Tensor]:
+    """A PyTorch function or module as a kernel's arguments, for Schedule, build() or tune().
+
+    The inputs come first: the tensors among `examples`, then a module's parameters and buffers. Other examples are
+    constants. `dynamic_shapes` names the dimensions of each example that are run-time sizes, as in [{0: "batch"}].
+    """
+    from lanewise._aten.from_torch import from_torch
+
+    return from_torch(function, examples, dynamic_shapes)
