@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,19 +9,7 @@ import torch
 from torch._higher_order_ops.associative_scan import associative_scan
 
 import lanewise as lw
-
-Tensors = list[torch.Tensor]
-
-
-@dataclass
-class Row:
-    arguments: list[Any]
-    inputs: Callable[[], Tensors]
-    peer: Callable[..., Any]
-    expected: Callable[..., torch.Tensor] | None = None
-    """The first output. By default it is the peer's, from inputs in f64."""
-    in_place: dict[lw.Tensor, lw.Tensor] = field(default_factory=dict)
-    compiles_peer: bool = False
+from workloads.contest import Row, Tensors
 
 
 def normal(*tensors: lw.Tensor) -> Callable[[], Tensors]:
