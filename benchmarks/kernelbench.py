@@ -1,4 +1,4 @@
-"""Levels 1 and 2 of KernelBench (github.com/ScalingIntelligence/KernelBench), through the torch.compile back end.
+"""Levels 1 and 2 of KernelBench (github.com/ScalingIntelligence/KernelBench), through torch.compile.
 
     python benchmarks/kernelbench.py FOLDER     # the one that holds level1/ and level2/
 

@@ -14,6 +14,7 @@ void bind_devices(py::module_& module);
 void bind_reports(py::module_& module);
 void bind_knobs(py::module_& module);
 void bind_kernels(py::module_& module);
+void bind_xla(py::module_& module);
 void bind_building(py::module_& module);
 void bind_tuning(py::module_& module);
 

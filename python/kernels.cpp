@@ -30,14 +30,27 @@ Call call_of(const Kernel& kernel, py::handle arguments, CallOptions options) {
           [&](CallArguments inputs) { return kernel.outputs_for(inputs); }, std::move(options)};
 }
 
+/// JAX's tracers are looked for only once a call has been refused, so they cost other calls nothing.
+py::object call_or_trace(const Kernel& kernel, py::handle self, py::handle arguments, PyObject* keywords) {
+  try {
+    const Call call = call_of(kernel, arguments, {stream_keyword(kernel, keywords)});
+    return call.run([&] { kernel.call(call.arguments(), call.stream()); });
+  } catch (const CallError&) {
+    const py::object is_traced = py::module_::import("lanewise._frameworks").attr("is_traced_by_jax");
+    if ((keywords != nullptr && PyDict_GET_SIZE(keywords) > 0) ||
+        !call_python(is_traced, arguments).cast<bool>())
+      throw;
+  }
+  return call_python(py::module_::import("lanewise._jax").attr("traced_call"), self, arguments);
+}
+
 /// The type's own call slot: pybind11's dispatch would cost as much as all the checks of a launch.
 PyObject* call_kernel(PyObject* self, PyObject* arguments, PyObject* keywords) {
   try {
     const auto* kernel =
         reinterpret_cast<py::detail::instance*>(self)->get_value_and_holder().value_ptr<Kernel>();
     if (kernel == nullptr) throw CallError("a kernel comes from build() or load()");
-    const Call call = call_of(*kernel, arguments, {stream_keyword(*kernel, keywords)});
-    return call.run([&] { kernel->call(call.arguments(), call.stream()); }).release().ptr();
+    return call_or_trace(*kernel, self, arguments, keywords).release().ptr();
   } catch (py::error_already_set& error) {
     error.restore();
   } catch (const std::exception&) {

@@ -79,6 +79,7 @@ PYBIND11_MODULE(_native, module) {
   bind_reports(module);
   bind_knobs(module);
   bind_kernels(module);
+  bind_xla(module);
   bind_building(module);
   bind_tuning(module);
   guard_pickling(module);

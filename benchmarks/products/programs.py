@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch.nn import functional
+from workloads.contest import Row, Tensors
 
 import lanewise as lw
-from workloads.contest import Row, Tensors
 
 TYPES = {
     lw.f8e4m3: torch.float8_e4m3fn,

@@ -5,9 +5,10 @@ import random
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import lanewise as lw
 from products.programs import convolution, experts, merged_heads, plain, quantised, scaled, swiglu
 from workloads.contest import Row
+
+import lanewise as lw
 
 Rows = Iterator[tuple[str, Callable[[], Row]]]
 Layer = tuple[int, int, int, int, int]

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch._higher_order_ops.associative_scan import associative_scan
+from workloads.contest import Row, Tensors
 
 import lanewise as lw
-from workloads.contest import Row, Tensors
 
 
 def normal(*tensors: lw.Tensor) -> Callable[[], Tensors]:

@@ -1,4 +1,4 @@
-"""Checks and times scans, scatters and time steps beside PyTorch, on a CUDA GPU. Times are in microseconds."""
+"""Checks and times scans, scatters and time steps beside PyTorch, on a CUDA GPU. Times are in µs."""
 
 import sys
 from pathlib import Path

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-
 from whole_programs.problem import Problem
 
 Step = Callable[..., torch.Tensor]

@@ -123,6 +123,5 @@ def rank(problems: Iterable[Problem], options: argparse.Namespace) -> None:
     for ratio, figures, name in sorted(rows):
         print(f"| {name} | {ratio:.2f} | {figures} |")
     if ratios := [ratio for ratio, _, _ in rows if ratio > 0]:
-        print(
-            f"\n{len(ratios)} of {len(rows)} ran: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"\n{len(ratios)} of {len(rows)} ran: geometric mean {mean:.2f}, worst {min(ratios):.2f}")

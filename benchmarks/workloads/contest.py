@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any, Literal
 
 import torch
+from workloads.method import check, in_turns
 
 import lanewise as lw
-from workloads.method import check, in_turns
 
 Tensors = list[torch.Tensor]
 

@@ -37,6 +37,14 @@ def torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], _TYPE_NAMES[dtype])
 
 
+def numpy_dtype(dtype: DType) -> Any:
+    is_extra = dtype in (DType.bf16, DType.f8e4m3, DType.f8e5m2)
+    name = _TYPE_NAMES[dtype]
+    return importlib.import_module("numpy").dtype(
+        getattr(importlib.import_module("ml_dtypes"), name) if is_extra else name
+    )
+
+
 def from_torch_dtype(dtype: Any) -> DType:
     name = str(dtype).removeprefix("torch.")
     if name not in _TYPES:
@@ -89,9 +97,7 @@ class Adapter:
 
     def own_type(self, dtype: DType) -> Any:
         """What empty() takes for a type. It is asked once for each."""
-        if dtype in (DType.bf16, DType.f8e4m3, DType.f8e5m2):
-            return getattr(importlib.import_module("ml_dtypes"), _TYPE_NAMES[dtype])
-        return _TYPE_NAMES[dtype]
+        return numpy_dtype(dtype)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         raise CallError(f"Lanewise cannot make a {type(like).__name__}; pass the outputs too")
@@ -184,9 +190,7 @@ class _Jax(Adapter):
 
     def export(self, array: Any, writable: bool) -> object:
         if isinstance(array, sys.modules["jax"].core.Tracer):
-            raise CallError(
-                "it is being traced; call the kernel outside jax.jit, or through jax.pure_callback"
-            )
+            raise CallError("JAX is tracing it, so it has no memory")
         return super().export(array.block_until_ready(), writable)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
@@ -265,3 +269,7 @@ def adapter_for(kind: type) -> Adapter | None:
         if issubclass(kind, getattr(sys.modules.get(module), name, ())):
             return adapter(kind)
     return Adapter(kind) if hasattr(kind, "__dlpack__") else None
+
+
+def is_traced_by_jax(passed: tuple[object, ...]) -> bool:
+    return any(isinstance(x, getattr(sys.modules.get("jax.core"), "Tracer", ())) for x in passed)

@@ -25,8 +25,9 @@ def from_torch(
 ) -> list[Tensor]:
     """A PyTorch function or module as a kernel's arguments, for Schedule, build() or tune().
 
-    The inputs come first: the tensors among `examples`, then a module's parameters and buffers. Other examples are
-    constants. `dynamic_shapes` names the dimensions of each example that are run-time sizes, as in [{0: "batch"}].
+    The inputs come first: the tensors among `examples`, then a module's parameters and buffers. Other
+    examples are constants. `dynamic_shapes` names the dimensions of each example that are run-time sizes,
+    as in [{0: "batch"}].
     """
     from lanewise._aten.from_torch import from_torch
 

@@ -1,4 +1,4 @@
-"""The table of ATen operators, on PyTorch's own samples. LANEWISE_OPINFO_SAMPLES=N takes N of each operator."""
+"""The table of ATen operators, on PyTorch's own samples. LANEWISE_OPINFO_SAMPLES=N takes N of each."""
 
 import os
 import random

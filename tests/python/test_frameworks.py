@@ -114,8 +114,6 @@ def test_jax():
     np.testing.assert_array_equal(scaled - 2, 2 * x)
     with pytest.raises(lw.CallError, match=r"'best'.*read-only"):
         kernel(jax.numpy.asarray(x), best, 2.0, scaled)
-    with pytest.raises(lw.CallError, match=r"outside jax\.jit"):
-        jax.jit(lambda x: kernel(x, 2.0))(x)
 
 
 def test_jax_before_it_had_enable_x64(monkeypatch):

@@ -1,5 +1,7 @@
 """Reductions whose lengths come from data, and `balance`."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -71,7 +73,7 @@ def test_rows_that_overlap_or_run_backwards(run):
     start, x = np.array([0, 500, 100, 900, 900, -4, 2000], np.int32), data([900])[1]
     ends = start.clip(0, 900)
     result = run(balanced(segments(6, 900), 9), start, x)
-    np.testing.assert_array_equal(result, [x[a:b].sum() for a, b in zip(ends, ends[1:], strict=False)])
+    np.testing.assert_array_equal(result, [x[a:b].sum() for a, b in itertools.pairwise(ends)])
 
 
 def test_the_steps_of_an_iterate_share_one_partition(run):

@@ -44,8 +44,8 @@ def backend(
 
 
 def detach_kernel_state(graph: Graph) -> None:
-    """PyTorch's attention kernels also return their lengths and the state of their dropout. With no dropout nothing
-    reads that state, so it needs no kernel."""
+    """PyTorch's attention kernels also return their lengths and the state of their dropout. With no
+    dropout nothing reads that state, so it needs no kernel."""
     for node in list(graph.nodes):
         if node.target is not operator.getitem or getattr(node.args[0].target, "_opname", "") not in KERNELS:
             continue

@@ -45,7 +45,8 @@ class Tracer:
         for d, size in (marked | dict(varying)).items():
             if not isinstance(d, int) or not -len(shape) <= d < len(shape) or not isinstance(size, str):
                 raise lw.DefinitionError(
-                    f"from_torch: dynamic_shapes must map dimensions of '{name}', which has {len(shape)}, to names; it has {d!r}: {size!r}"
+                    f"from_torch: dynamic_shapes must map dimensions of '{name}', which has {len(shape)}, "
+                    f"to names; it has {d!r}: {size!r}"
                 )
             shape[d] = self.size(size, example.shape[d])
         with self.mode:
@@ -59,7 +60,8 @@ class Tracer:
             results = tree_leaves(function(*given))
             if versions != [x._version for x in given]:
                 raise lw.DefinitionError(
-                    "from_torch: the function changes an input in place, and computes are pure; return the new value"
+                    "from_torch: the function changes an input in place, and computes are pure; "
+                    "return the new value"
                 )
             if not results or not all(isinstance(x, torch.Tensor) for x in results):
                 raise lw.DefinitionError("from_torch: the function must return tensors, and nothing else")
@@ -70,7 +72,8 @@ class Tracer:
                 graph = make_fx(dispatch_functionalize(traced), decompositions())(*inputs)
             except GuardOnDataDependentSymNode as error:
                 raise lw.DefinitionError(
-                    "from_torch: the function needs the values of a tensor to decide what to do; use torch.where"
+                    "from_torch: the function needs the values of a tensor to decide what to do; "
+                    "use torch.where"
                 ) from error
         graph.graph.eliminate_dead_code()
         self.require_any_size()
@@ -91,7 +94,8 @@ class Tracer:
 def constant(value: Any, name: str) -> lw.Tensor:
     if value.numel() > LARGEST_CONSTANT:
         raise lw.DefinitionError(
-            f"from_torch: the function uses a tensor of shape {list(value.shape)} that is not among its arguments; pass it as one, since a constant has at most {LARGEST_CONSTANT} elements"
+            f"from_torch: the function uses a tensor of shape {list(value.shape)} that is not among its "
+            f"arguments; pass it as one, since a constant has at most {LARGEST_CONSTANT} elements"
         )
     dtype = dtype_of(value)
 
@@ -120,7 +124,8 @@ def from_torch(
         raise lw.DefinitionError(f"from_torch: expected a function or a module, but got {function!r}")
     if not isinstance(dynamic_shapes, Sequence) or len(dynamic_shapes) > len(examples):
         raise lw.DefinitionError(
-            'from_torch: dynamic_shapes must be a list with an entry for each example, as in [{0: "batch"}, None]'
+            "from_torch: dynamic_shapes must be a list with an entry for each example, "
+            'as in [{0: "batch"}, None]'
         )
     is_module = isinstance(function, torch.nn.Module)
     state = dict(itertools.chain(function.named_parameters(), function.named_buffers())) if is_module else {}  # type: ignore[attr-defined]

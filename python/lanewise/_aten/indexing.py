@@ -70,7 +70,7 @@ def index_select(site: Site, x: lw.Tensor, dim: int, index: lw.Tensor) -> lw.Ten
 
 
 class Selection:
-    """x[indices], by NumPy's rules: the index tensors broadcast, and stay in place only if they are neighbours."""
+    """x[indices], by NumPy's rules: index tensors broadcast, and stay in place only if they are adjacent."""
 
     def __init__(self, site: Site, x: lw.Tensor, indices: Sequence[lw.Tensor | None]) -> None:
         self.x, self.indices = x, {d: index for d, index in enumerate(indices) if index is not None}

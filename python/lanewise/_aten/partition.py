@@ -16,8 +16,8 @@ from lanewise._aten.translation import SYMBOLIC, Translation, arguments_of, oper
 
 log = logging.getLogger("lanewise")
 
-# A larger graph is cut before each product, whose operands are in memory anyway. The layers of a model then give
-# equal pieces, which are built once.
+# A larger graph is cut before each product, whose operands are in memory anyway. The layers of a model
+# then give equal pieces, which are built once.
 LARGEST_WHOLE_GRAPH = 48
 LARGEST_PIECE = 160
 
@@ -132,7 +132,7 @@ class Partition:
         return self._verdicts[signature]
 
     def _classify(self, graph: Graph) -> None:
-        obstacles = {}
+        obstacles: dict[tuple[Any, str], None] = {}
         for node in graph.nodes:
             if node.op != "call_function" or _is_number(node):
                 continue

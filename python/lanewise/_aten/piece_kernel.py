@@ -63,7 +63,7 @@ class PieceKernel:
         partition = self._partition
         if node not in partition.shared:
             return partition.piece_of.get(node) is not self.piece
-        # To merge dimensions of run-time sizes takes a division for each element, and PyTorch does it for nothing.
+        # Merging dimensions of run-time sizes takes a division for each element; PyTorch does it for free.
         value = value_of(node)
         merges = node.target is torch.ops.aten.view.default and value.dim() < value_of(node.args[0]).dim()
         sources = list(partition.sources(node)) if merges and not isinstance(value.numel(), int) else []
@@ -92,8 +92,8 @@ class PieceKernel:
 
 
 class Arguments:
-    """The kernel takes the piece's inputs in the order of their memory, and then an empty array for each size that
-    none of them gives. It gives the outputs, and then whether every index was in range."""
+    """The kernel takes the piece's inputs in the order of their memory, and then an empty array for each
+    size that none of them gives. It gives the outputs, and then whether every index was in range."""
 
     def __init__(self, source: PieceKernel) -> None:
         translation = Translation()

@@ -56,7 +56,7 @@ class Site:
 class Rule:
     function: Callable[..., Any]
     kind: Kind
-    # The arguments that it takes, by their names in the schema, where `x` is the first. None for all, in order.
+    # Its arguments, by their names in the schema, where `x` is the first. None for all, in order.
     names: tuple[str, ...] | None
 
 
