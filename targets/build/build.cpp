@@ -5,8 +5,8 @@
 #include "codegen/report/report.h"
 #include "ir/printer.h"
 #include "ir/support/large_stack.h"
-#include "targets/build/cache.h"
 #include "targets/build/cache_key.h"
+#include "targets/build/cached_variants.h"
 #include "targets/build/completion.h"
 #include "targets/build/contract_of.h"
 #include "targets/build/target.h"
@@ -44,16 +44,10 @@ class LoweredVariants : public runtime::VariantSource {
     if (const auto excess = runtime::excess_parameters(result, machine.max_parameter_bytes, machine.name);
         excess && variant == 0)
       throw BuildError(*excess);
-    const auto make = [&] {
-      targets::Target target = target_;
-      for (const runtime::Launch& launch : result.launches)
-        target.cuda.parameter_bytes = std::max(target.cuda.parameter_bytes, runtime::parameter_bytes(launch));
-      return targets::compile(program, target);
-    };
-    // OpenCL C is quicker to emit than to look up, and its drivers have caches of their own.
-    const auto cache =
-        target_.kind == DeviceKind::opencl ? std::nullopt : targets::DiskCache::from_environment();
-    result.compiled = cache ? cache->get(targets::cache_key(program, target_), make) : make();
+    targets::Target target = target_;
+    for (const runtime::Launch& launch : result.launches)
+      target.cuda.parameter_bytes = std::max(target.cuda.parameter_bytes, runtime::parameter_bytes(launch));
+    result.compiled = targets::compile(program, target);
     return result;
   }
 
@@ -66,7 +60,7 @@ class LoweredVariants : public runtime::VariantSource {
     return target_.has_size_classes && completion_.depends_on_sizes();
   }
 
-  [[nodiscard]] std::vector<int64_t> typical_sizes() const override {
+  std::vector<int64_t> typical_sizes() override {
     const ir::Plan& plan = completion_.plan();
     std::vector<int64_t> values;
     for (const ir::Expr& size : plan.signature.sizes)
@@ -109,22 +103,31 @@ class LoweredVariants : public runtime::VariantSource {
 
 }  // namespace
 
-Kernel targets::make_kernel(Completion completion, const Target& target) {
-  const runtime::KernelHeader header{target.name, target.kind, contract_of(completion.plan().signature)};
+Kernel targets::make_kernel(const Schedule& given, const std::optional<Schedule>& chosen,
+                            const Target& target, Precision precision) {
+  const runtime::KernelHeader header{target.name, target.kind, contract_of(given.plan().signature)};
+  const MakeVariants make = [=] {
+    return std::make_unique<LoweredVariants>(chosen ? Completion(given, *chosen, target.machine, precision)
+                                                    : Completion(given, target.machine, precision),
+                                             target, header.contract);
+  };
+  // An OpenCL machine is described by its device, and its driver has a cache of its own.
+  const bool is_cached = target.kind != DeviceKind::opencl && std::getenv("LANEWISE_PRINT_PASSES") == nullptr;
+  const auto cache = is_cached ? DiskCache::from_environment() : std::nullopt;
   return Kernel(std::make_shared<runtime::KernelState>(
       header, target.device,
-      std::make_unique<LoweredVariants>(std::move(completion), target, header.contract)));
+      cache ? cached_variants(*cache, cache_key(given, chosen ? &*chosen : nullptr, target, precision), make)
+            : make()));
 }
 
 Kernel targets::make_kernel(const Schedule& complete, const Target& target) {
-  return make_kernel(Completion(complete, complete, target.machine), target);
+  return make_kernel(complete, complete, target, Precision::exact);
 }
 
 Kernel build(const Schedule& schedule, std::string_view target, const BuildOptions& options) {
   const targets::Target found = targets::find_target(target);
   return ir::with_large_stack([&] {
-    return targets::make_kernel(
-        targets::Completion(schedule.expecting(options.sizes), found.machine, options.precision), found);
+    return targets::make_kernel(schedule.expecting(options.sizes), std::nullopt, found, options.precision);
   });
 }
 

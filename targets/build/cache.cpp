@@ -8,7 +8,6 @@
 
 #include "ir/support/files.h"
 #include "targets/runtime/container.h"
-#include "targets/runtime/saved.h"
 
 namespace lanewise::targets {
 namespace {
@@ -75,26 +74,29 @@ std::optional<DiskCache> DiskCache::from_environment() {
   return std::nullopt;
 }
 
-Compiled DiskCache::get(const std::string& key, const std::function<Compiled()>& make) const {
-  const fs::path path = directory_ / key.substr(0, 1) / (key + std::string(entry_extension));
+fs::path DiskCache::path_of(const std::string& key) const {
+  return directory_ / key.substr(0, 1) / (key + std::string(entry_extension));
+}
+
+std::optional<runtime::CacheEntry> DiskCache::find(const std::string& key) const {
+  const fs::path path = path_of(key);
   std::error_code ignored;
   // Touching the entry marks it as used. It fails in a read-only cache, which is still worth reading.
   fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
   try {
-    if (fs::exists(path, ignored)) return runtime::read_compiled(path);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the new entry replaces the damaged one
+    return fs::exists(path, ignored) ? std::optional(runtime::read_cache_entry(path)) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;  // a new entry will replace the damaged one
   }
-  Compiled compiled = make();
-  store(path, compiled);
-  return compiled;
 }
 
-void DiskCache::store(const fs::path& path, const Compiled& compiled) const {
+void DiskCache::store(const std::string& key, const runtime::CacheEntry& entry) const {
+  const fs::path path = path_of(key);
   try {
     if (fs::create_directories(directory_))
       fs::permissions(directory_, fs::perms::owner_all);  // it holds code
     fs::create_directory(path.parent_path());
-    runtime::write_compiled(path, compiled);
+    runtime::write_cache_entry(path, entry);
     trim(path.parent_path(), most_bytes_ / folder_count);
   } catch (const std::runtime_error&) {
     return;  // a full or read-only disk only costs time

@@ -1,15 +1,14 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <optional>
 #include <string>
 
-#include "targets/compiled.h"
+#include "targets/runtime/saved.h"
 
 namespace lanewise::targets {
 
-/// Compiled programs on disk. Any number of processes may share a directory, and nothing that goes wrong with
+/// Compiled variants on disk. Any number of processes may share a directory, and nothing that goes wrong with
 /// it fails a build.
 class DiskCache {
  public:
@@ -18,11 +17,12 @@ class DiskCache {
   /// As LANEWISE_CACHE, LANEWISE_CACHE_DIR and LANEWISE_CACHE_MB now say; nothing if the cache is off.
   static std::optional<DiskCache> from_environment();
 
-  /// The entry for `key`. If it is missing or damaged, `make` gives it, and it is stored.
-  Compiled get(const std::string& key, const std::function<Compiled()>& make) const;
+  /// Nothing if the entry is missing or damaged.
+  [[nodiscard]] std::optional<runtime::CacheEntry> find(const std::string& key) const;
+  void store(const std::string& key, const runtime::CacheEntry& entry) const;
 
  private:
-  void store(const std::filesystem::path& path, const Compiled& compiled) const;
+  [[nodiscard]] std::filesystem::path path_of(const std::string& key) const;
 
   std::filesystem::path directory_;
   uint64_t most_bytes_;

@@ -6,10 +6,9 @@
 
 #include <span>
 
-#include "ir/printer.h"
-#include "ir/visit.h"
 #include "targets/host/driver/abi.h"
 #include "targets/runtime/digest.h"
+#include "targets/tune/fingerprint.h"
 
 // The linker defines it: the start of this library in memory.
 extern "C" [[gnu::visibility("hidden")]] const ElfW(Ehdr) __ehdr_start;
@@ -29,30 +28,32 @@ std::string compiler_build() {
   return notes;
 }
 
-/// What emitters may rely on, and the printed program leaves out.
-std::string unprinted_facts(const ir::Launch& launch) {
-  std::string facts = fmt::format("{} bits", launch.index_bits);
-  for (const ir::Buffer& buffer : ir::buffers_in(launch.body))
-    facts += fmt::format(" {},{},{}", buffer->alignment, buffer->may_alias, buffer->wanted.elements);
-  ir::for_each_node(launch.body, [&](const ir::Expr& e) {
-    facts += fmt::format(" {}x{}", name_of(e->dtype()), e->type.lanes);
-    if (e->op != ir::Op::Var) return;
-    facts += fmt::format(":{},{},{},{}", e->range.low, e->range.high, e->congruence.modulus,
-                         e->congruence.remainder);
-  });
-  return facts;
+/// The fingerprint has every formula and type exactly, and the loop nests have the names and the printed
+/// texts.
+std::string description_of(const Schedule& schedule) {
+  const ir::Plan& plan = schedule.plan();
+  std::string text =
+      fmt::format("{}\n{}\n{}", fingerprint(schedule), schedule.unscheduled().str(), schedule.trace().str());
+  for (const ir::Argument& argument : plan.signature.arguments)
+    text += fmt::format("\n{} {}", argument.name, static_cast<int>(argument.role));
+  for (const ir::Expr& size : plan.signature.sizes) {
+    text += fmt::format("\n{} {} {} {}", size->var->name, size->range.low, size->range.high,
+                        plan.typical_sizes.contains(size) ? plan.typical_sizes.at(size) : -1);
+  }
+  return text;
 }
 
 }  // namespace
 
-std::string cache_key(const ir::Program& program, const Target& target) {
-  std::string text =
-      fmt::format("{}\n{} {} {} {} {}\n{}", compiler_build(), target.name, target.rocm.code_object_version,
-                  target.cuda.newest_ptx, target.machine.max_shared_bytes, program.assumptions.packed,
-                  ir::to_string(program));
-  for (const ir::Launch& launch : program.launches) text += unprinted_facts(launch);
-  if (target.kind == DeviceKind::host && host::cpu_has_optional_fma()) text += " fma";
-  return runtime::digest(text);
+std::string cache_key(const Schedule& given, const Schedule* chosen, const Target& target,
+                      Precision precision) {
+  const Machine& machine = target.machine;
+  return runtime::digest(
+      fmt::format("{}\n{} {} {} {} {} {} {} {} {}\n{}\n{}", compiler_build(), target.name,
+                  target.rocm.code_object_version, target.cuda.newest_ptx, target.has_size_classes,
+                  machine.processors, machine.max_shared_bytes, machine.max_parameter_bytes,
+                  target.kind == DeviceKind::host && host::cpu_has_optional_fma(), name_of(precision),
+                  description_of(given), chosen != nullptr ? description_of(*chosen) : "automatic"));
 }
 
 }  // namespace lanewise::targets

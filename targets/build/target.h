@@ -18,8 +18,6 @@ class Schedule;
 
 namespace lanewise::targets {
 
-class Completion;
-
 /// What a target string means here and now.
 struct Target {
   std::string name;  // with its architecture
@@ -37,6 +35,8 @@ Target find_target(std::string_view text);
 Compiled compile(const ir::Program& program, const Target& target);
 /// Builds a schedule as it stands, with no recipe.
 Kernel make_kernel(const Schedule& complete, const Target& target);
-Kernel make_kernel(Completion completion, const Target& target);
+/// Builds `chosen`, or what recipes make of `given` where that is open or does not fit.
+Kernel make_kernel(const Schedule& given, const std::optional<Schedule>& chosen, const Target& target,
+                   Precision precision);
 
 }  // namespace lanewise::targets

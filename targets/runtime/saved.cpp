@@ -125,13 +125,20 @@ SavedKernel decode_kernel(std::string_view bytes, std::string_view source) {
   });
 }
 
-void write_compiled(const std::filesystem::path& path, const targets::Compiled& compiled) {
-  write_container(path, encode([&](Sections& sections) { return describe(compiled, sections); }),
-                  /*durable=*/false);
+void write_cache_entry(const std::filesystem::path& path, const CacheEntry& entry) {
+  const std::string bytes = encode([&](Sections& sections) {
+    return json{{"packed", entry.packed},
+                {"depends_on_sizes", entry.depends_on_sizes},
+                {"variants", describe(std::vector{entry.variant}, sections)}};
+  });
+  write_container(path, bytes, /*durable=*/false);
 }
 
-targets::Compiled read_compiled(const std::filesystem::path& path) {
-  return decode(read_container(path), source_name(path), take_compiled);
+CacheEntry read_cache_entry(const std::filesystem::path& path) {
+  return decode(read_container(path), source_name(path), [](const json& manifest, Sections& sections) {
+    return CacheEntry{manifest.at("packed"), manifest.at("depends_on_sizes"),
+                      take_variants(manifest, sections).at(0)};
+  });
 }
 
 }  // namespace runtime

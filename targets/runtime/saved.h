@@ -22,8 +22,14 @@ SavedKernel decode_kernel(std::string_view bytes, std::string_view source);
 /// Whether every number that indexes something is in range.
 bool is_consistent(const SavedKernel& kernel);
 
-/// An entry of the disk cache.
-void write_compiled(const std::filesystem::path& path, const targets::Compiled& compiled);
-targets::Compiled read_compiled(const std::filesystem::path& path);
+/// One variant, with what its VariantSource says of them all. `packed` is empty if there is no such source.
+struct CacheEntry {
+  std::vector<bool> packed;
+  bool depends_on_sizes = false;
+  Variant variant;
+};
+
+void write_cache_entry(const std::filesystem::path& path, const CacheEntry& entry);
+CacheEntry read_cache_entry(const std::filesystem::path& path);
 
 }  // namespace lanewise::runtime

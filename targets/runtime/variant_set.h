@@ -31,7 +31,7 @@ class VariantSource {
   /// Those that `specialise` has ready.
   [[nodiscard]] virtual std::vector<CallClass> stored_classes() const { return {}; }
   /// For each size, its typical value, or -1 if none was given.
-  [[nodiscard]] virtual std::vector<int64_t> typical_sizes() const { return {}; }
+  virtual std::vector<int64_t> typical_sizes() { return {}; }
 
   /// Of the first variant.
   virtual std::string ir_text() = 0;

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "dsl/recipes/recipes.h"
 #include "ir/support/limits.h"
-#include "targets/build/completion.h"
+#include "targets/build/target.h"
 #include "targets/tune/records.h"
 #include "targets/tune/sizes.h"
 #include "targets/tune/tune.h"
@@ -52,8 +53,7 @@ Kernel build(const Schedule& unscheduled, std::string_view target, const std::fi
   if (!recorded) return build(unscheduled, target, options);
   const targets::Target found = targets::find_target(target);
   const Schedule complete = dsl::apply_recipes(*recorded, found.machine, {.precision = options.precision});
-  return targets::make_kernel(targets::Completion(unscheduled, complete, found.machine, options.precision),
-                              found);
+  return targets::make_kernel(unscheduled, complete, found, options.precision);
 }
 
 Kernel build(const Arguments& arguments, std::string_view target, const std::filesystem::path& records,

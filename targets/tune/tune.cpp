@@ -126,7 +126,7 @@ class Tuner {
     const Schedule& chosen = winner.candidate.schedule;
     if (fits(chosen, target_.machine)) return winner.built();
     Knobs knobs(winner.candidate.changed);
-    return make_kernel(Completion(given_(knobs), chosen, target_.machine, options_.precision), target_);
+    return make_kernel(given_(knobs), chosen, target_, options_.precision);
   }
 
   bool is_interrupted() {

@@ -7,6 +7,8 @@
 #include <cmath>
 
 #include "targets/build/cache_key.h"
+#include "targets/build/cached_variants.h"
+#include "targets/runtime/digest.h"
 #include "tests/targets/runtime/fixtures.h"
 
 namespace lanewise::testing {
@@ -14,6 +16,10 @@ namespace {
 
 namespace fs = std::filesystem;
 using ::testing::SizeIs;
+
+runtime::CacheEntry with_image(std::string image) {
+  return {.variant = {.compiled = {.image = std::move(image)}}};
+}
 
 class Cache : public ::testing::Test {
  protected:
@@ -76,13 +82,30 @@ TEST_F(Cache, MissesForEachChange) {
   build(add_constant(8, 1, 8), "rocm:gfx90a");
   build(add_constant(8, 1, 4, true), "rocm:gfx90a");
   build(add_constant(8), "rocm:gfx90a:xnack-");
-  const Kernel kernel = build(add_constant(8), "rocm:gfx900");
-  EXPECT_THAT(directory_.files(), SizeIs(6));
+  build(add_constant(8), "rocm:gfx900");
+  build(add_constant(8), "rocm:gfx900", {.precision = Precision::tf32});
+  EXPECT_THAT(directory_.files(), SizeIs(7));
 
-  targets::Target newer = targets::find_target("rocm:gfx900");
-  const std::string key = targets::cache_key(kernel.program(), newer);
+  const targets::Target usual = targets::find_target("rocm:gfx900");
+  const auto key = [](const targets::Target& target) {
+    return targets::cache_key(add_constant(8), nullptr, target, Precision::exact);
+  };
+  targets::Target newer = usual, smaller = usual;
   newer.rocm.code_object_version = 5;
-  EXPECT_NE(targets::cache_key(kernel.program(), newer), key);
+  smaller.machine.processors /= 2;
+  EXPECT_NE(key(newer), key(usual));
+  EXPECT_NE(key(smaller), key(usual));
+}
+
+TEST_F(Cache, AHitNeitherSchedulesNorLowers) {
+  const targets::DiskCache cache(directory_.path, uint64_t{1} << 20);
+  cache.store(runtime::digest("key 0"), {.packed = {true}, .variant = {.compiled = {.image = "code"}}});
+  cache.store(runtime::digest("key for 4 0"), {});
+  int made = 0;
+  const auto source = targets::cached_variants(cache, "key", [&] { return ++made, nullptr; });
+  EXPECT_EQ(source->compile(0).compiled.image, "code");
+  EXPECT_EQ(source->specialise({4}), nullptr);
+  EXPECT_EQ(made, 0);
 }
 
 TEST_F(Cache, RepairsADamagedEntry) {
@@ -119,10 +142,10 @@ TEST_F(Cache, DropsTheLeastRecentlyUsedAndNothingElse) {
   const targets::DiskCache cache(directory_.path, uint64_t{16} * 3500);
   std::string made;
   const auto use = [&](char name) {
-    cache.get({'0', name}, [&] {
+    if (!cache.find({'0', name})) {
       made += name;
-      return targets::Compiled{.image = std::string(1000, name)};
-    });
+      cache.store({'0', name}, with_image(std::string(800, name)));
+    }
     for (const fs::path& file : directory_.files())
       fs::last_write_time(file, fs::last_write_time(file) - std::chrono::seconds(1));
   };
@@ -135,19 +158,18 @@ TEST_F(Cache, DropsTheLeastRecentlyUsedAndNothingElse) {
 
 TEST_F(Cache, IsSharedByManyProcesses) {
   const targets::DiskCache cache(directory_.path, uint64_t{16} * 50'000);
-  EXPECT_EQ(
-      in_processes(6,
-                   [&](int id) {
-                     for (int round = 0; round < 100; ++round) {
-                       const char name = static_cast<char>('a' + (round * (id + 1)) % 11);
-                       const std::string image(10'000, name);
-                       if (cache.get({'0', name}, [&] { return targets::Compiled{.image = image}; }).image !=
-                           image)
-                         return false;
-                     }
-                     return true;
-                   }),
-      6);
+  EXPECT_EQ(in_processes(6,
+                         [&](int id) {
+                           for (int round = 0; round < 100; ++round) {
+                             const char name = static_cast<char>('a' + (round * (id + 1)) % 11);
+                             const std::string image(10'000, name);
+                             const auto found = cache.find({'0', name});
+                             if (!found) cache.store({'0', name}, with_image(image));
+                             if (found && found->variant.compiled.image != image) return false;
+                           }
+                           return true;
+                         }),
+            6);
   EXPECT_LE(directory_.files().size(), 4);
 }
 
