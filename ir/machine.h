@@ -60,12 +60,14 @@ struct Machine {
   BankModel bank_model;
   int sector_bytes = 32;  // the least that global memory fetches
   int line_bytes = 128;
+  int chiplets = 1;  // each has its own second-level cache, and they take a grid's blocks in turn
 
   // Of a typical device with this architecture.
   double flops = 0;  // f32, per second
   double f64_flops = 0;
   double matrix_flops = 0;  // f16, on matrix instructions
   double bytes_per_second = 0;
+  double issue_slots_per_second = 0;  // each takes one wave's vector instruction; 0 if unknown
 
   CostTable costs;
   std::vector<MatrixInstruction> matrix_instructions;

@@ -52,9 +52,9 @@ void guard_pickling(const py::module_& module) {
 /// Nothing changes these, so a copy is the object itself, as for a string. A copied model then keeps its
 /// kernels, and its tensors and loops still belong to its schedules.
 void share_on_copy(const py::module_& module) {
-  for (const char* name :
-       {"Expr", "Tensor", "Reducer", "Loop", "SharedLayout", "Trace", "Kernel", "ArgumentInfo", "Timing",
-        "DeviceInfo", "Usage", "AccessReport", "RecomputationReport", "Finding", "Trial", "TuneResult"}) {
+  for (const char* name : {"Expr", "Tensor", "Reducer", "Loop", "SharedLayout", "Trace", "Kernel",
+                           "ArgumentInfo", "Timing", "DeviceInfo", "Usage", "InstructionCounts",
+                           "AccessReport", "RecomputationReport", "Finding", "Trial", "TuneResult"}) {
     const py::object type = module.attr(name);
     const py::cpp_function itself([](const py::object& self, const py::args& /*memo*/) { return self; },
                                   py::is_method(type));

@@ -49,12 +49,21 @@ void bind_reports(py::module_& module) {
       .def_readonly("bytes", &Usage::bytes)
       .def_readonly("fetched_bytes", &Usage::fetched_bytes)
       .def_readonly("roofline_seconds", &Usage::roofline_seconds)
-      .def_readonly("bound", &Usage::bound);
+      .def_readonly("bound", &Usage::bound)
+      .def_readonly("issue_slots", &Usage::issue_slots);
+  py::class_<InstructionCounts>(module, "InstructionCounts", "Some machine code, by kind of instruction.")
+      .def_readonly("all", &InstructionCounts::all)
+      .def_readonly("matrix", &InstructionCounts::matrix)
+      .def_readonly("shared", &InstructionCounts::shared)
+      .def_readonly("global_memory", &InstructionCounts::global)
+      .def_readonly("accumulator_moves", &InstructionCounts::accumulator_moves)
+      .def_readonly("issue_slots", &InstructionCounts::issue_slots);
   py::class_<LaunchReport, Usage>(module, "LaunchReport", "One launch of a kernel.")
       .def_readonly("name", &LaunchReport::name)
       .def_readonly("threads", &LaunchReport::threads)
       .def_readonly("blocks", &LaunchReport::blocks)
-      .def_readonly("resident_blocks", &LaunchReport::resident_blocks);
+      .def_readonly("resident_blocks", &LaunchReport::resident_blocks)
+      .def_readonly("main_loop", &LaunchReport::main_loop);
   py::class_<Finding>(module, "Finding", "Something that costs time, and the schedule step that would help.")
       .def_readonly("kind", &Finding::kind)
       .def_readonly("launch", &Finding::launch)

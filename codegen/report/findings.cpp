@@ -47,6 +47,7 @@ class Diagnosis {
     }
     fall_backs();
     spills();
+    accumulator_moves();
     occupancy();
     idle_hardware();
     many_launches();
@@ -223,6 +224,15 @@ class Diagnosis {
         "less.");
   }
 
+  void accumulator_moves() {
+    const InstructionCounts loop = usage_.main_loop.value_or(InstructionCounts{});
+    if (loop.accumulator_moves == 0) return;
+    add("accumulator moves", "", floors_.seconds() * loop.accumulator_moves / loop.all,
+        fmt::format("{} of the main loop's {} instructions only move values between VGPRs and AGPRs.",
+                    loop.accumulator_moves, loop.all),
+        "split so that a wave has a smaller tile.");
+  }
+
   void occupancy() {
     // Arithmetic needs a second wave to fill the first one's stalls; traffic needs more loads in flight.
     const double wanted = floors_.compute > floors_.memory ? 2 : 3;
@@ -293,7 +303,8 @@ class Diagnosis {
 
 Floors floors_of(const Usage& usage, const Machine& machine) {
   return {usage.operations / (usage.peak_flops > 0 ? usage.peak_flops : middling_flops),
-          usage.bytes / bytes_per_second(machine)};
+          usage.bytes / bytes_per_second(machine),
+          usage.issue_slots > 0 ? usage.issue_slots / machine.issue_slots_per_second : 0};
 }
 
 std::vector<Finding> findings_of(const Evidence& evidence) { return Diagnosis(evidence).findings; }

@@ -17,11 +17,11 @@ struct Evidence {
   std::span<const RecomputationReport> recomputations;
 };
 
-/// The least times that a launch's arithmetic and its traffic allow. A machine without rates of its own gets
-/// those of a middling GPU.
+/// The least times that a launch's arithmetic, its traffic and its issue slots allow. A machine without rates
+/// of its own gets those of a middling GPU.
 struct Floors {
-  double compute = 0, memory = 0;
-  [[nodiscard]] double seconds() const { return std::max(compute, memory); }
+  double compute = 0, memory = 0, issue = 0;
+  [[nodiscard]] double seconds() const { return std::max({compute, memory, issue}); }
 };
 Floors floors_of(const Usage& usage, const Machine& machine);
 

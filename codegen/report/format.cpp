@@ -65,6 +65,19 @@ std::vector<Row> summary_table(const Report& report, const LaunchReport& launch)
                 Row{"matrix units", fmt::format("do {} of that work",
                                                 percent(launch.matrix_operations / launch.operations))});
   }
+  if (const auto& loop = launch.main_loop) {
+    rows.insert(
+        rows.end() - 1,
+        Row{"main loop",
+            fmt::format("{} instructions: {} matrix, {} shared, {} global, {} accumulator moves", loop->all,
+                        loop->matrix, loop->shared, loop->global, loop->accumulator_moves)});
+  }
+  if (launch.issue_slots > 0) {
+    rows.insert(rows.end() - 1,
+                Row{"issue",
+                    fmt::format("{}slots of the vector units, which take {}", with_prefix(launch.issue_slots),
+                                in_seconds(launch.issue_slots / report.machine.issue_slots_per_second))});
+  }
   if (launch.barriers_per_trip == 0) std::erase_if(rows, [](const Row& row) { return row[0] == "barriers"; });
   return rows;
 }

@@ -97,6 +97,18 @@ double peak_flops_for(const Sample& seen, const Machine& machine) {
                    seconds(seen.matrix_work, machine.matrix_flops)});
 }
 
+/// The machine code does not say how often its loop runs, so that follows from the requests to global memory.
+double issue_slots(const InstructionCounts& once, const LaunchReport& launch,
+                   std::span<const SampledAccess> accesses, const Machine& machine) {
+  const double waves = launch.blocks * static_cast<double>(ir::waves_in_block(machine, launch.threads));
+  double requests = 0;
+  for (const SampledAccess& access : accesses)
+    requests += access.space == Space::global ? access.requests : 0;
+  const InstructionCounts loop = launch.main_loop.value_or(InstructionCounts{});
+  const double trips = loop.global > 0 ? std::max(requests - waves * once.global, 0.0) / loop.global : waves;
+  return waves * once.issue_slots + trips * loop.issue_slots;
+}
+
 int64_t peak_workspace(const ir::Program& program, const HostValues& values) {
   auto lifetimes = ir::lifetimes_in(program);
   std::vector<double> changes(program.launches.size() + 1);
@@ -110,15 +122,14 @@ int64_t peak_workspace(const ir::Program& program, const HostValues& values) {
   return static_cast<int64_t>(std::clamp(std::ranges::max(changes), 0.0, 0x1p62));
 }
 
-void add_launch(Report& report, const ir::Launch& launch, const Registers& registers,
-                const HostValues& values) {
+void add_launch(Report& report, const ir::Launch& launch, const MachineCode& code, const HostValues& values) {
   const Machine& machine = report.machine;
   const int cluster = ir::wide_block::blocks_for(launch.block[0]);
-  LaunchReport& usage = report.launches.emplace_back(
-      LaunchReport{{registers.count, registers.spill_bytes, ir::shared_bytes(launch)},
-                   launch.name,
-                   launch.threads() / cluster,
-                   static_cast<double>(cluster)});
+  LaunchReport& usage =
+      report.launches.emplace_back(LaunchReport{{code.registers, code.spill_bytes, ir::shared_bytes(launch)},
+                                                launch.name,
+                                                launch.threads() / cluster,
+                                                static_cast<double>(cluster)});
   for (const ir::Expr& extent : launch.grid)
     usage.blocks *= static_cast<double>(std::max<int64_t>(host_value(extent, values), 0));
   find_occupancy(usage, machine);
@@ -129,8 +140,13 @@ void add_launch(Report& report, const ir::Launch& launch, const Registers& regis
   usage.peak_flops = peak_flops_for(seen, machine);
   usage.barriers_per_trip = seen.barriers_per_trip;
   add_traffic(usage, seen.accesses, values);
+  usage.main_loop = code.main_loop;
+  if (code.outside_loops) usage.issue_slots = issue_slots(*code.outside_loops, usage, seen.accesses, machine);
   const Floors floors = floors_of(usage, machine);
-  usage.bound = floors.compute > floors.memory ? "compute" : "memory";
+  // Arithmetic takes issue slots too, so they are to blame only where they far outnumber it.
+  usage.bound = floors.issue > std::max(1.5 * floors.compute, floors.memory) ? "issue"
+                : floors.compute > floors.memory                             ? "compute"
+                                                                             : "memory";
   if (machine.flops > 0) usage.roofline_seconds = floors.seconds();
 
   for (SampledAccess& access : seen.accesses) {
@@ -163,6 +179,7 @@ void add_up(Report& report) {
     report.matrix_operations += launch.matrix_operations;
     report.peak_flops = std::max(report.peak_flops, launch.peak_flops);
     report.bytes += launch.bytes;
+    report.issue_slots += launch.issue_slots;
     report.fetched_bytes += launch.fetched_bytes;
     const double least = floors_of(launch, report.machine).seconds();
     if (least > slowest) report.bound = launch.bound;
@@ -187,12 +204,12 @@ Finding other_variant(const Report& report) {
 
 }  // namespace
 
-Report make_report(const ir::Program& program, const Machine& machine, std::span<const Registers> registers,
+Report make_report(const ir::Program& program, const Machine& machine, std::span<const MachineCode> code,
                    const std::map<std::string, int64_t>& sizes) {
   Report report = {{}, program.signature.name, machine};
   const HostValues values = choose_sizes(program, sizes, report.sizes);
   for (size_t n = 0; n < program.launches.size(); ++n) {
-    add_launch(report, program.launches[n], registers.empty() ? Registers{} : registers[n], values);
+    add_launch(report, program.launches[n], code.empty() ? MachineCode{} : code[n], values);
   }
   add_up(report);
   report.workspace_bytes = peak_workspace(program, values);

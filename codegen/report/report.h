@@ -65,7 +65,16 @@ struct Usage {
   double bytes = 0;              // of global memory, each counted once
   double fetched_bytes = 0;      // over all accesses; of two schedules, the lower walks memory better
   std::optional<double> roofline_seconds;  // unknown for a machine without typical rates
-  std::string bound;                       // "memory" or "compute"
+  std::string bound;                       // "memory", "compute" or "issue"
+  /// Of the vector units, by all waves. It comes from the machine code, and is 0 where that is not at hand.
+  double issue_slots = 0;
+};
+
+/// Some machine code, by kind of instruction.
+struct InstructionCounts {
+  int all = 0, matrix = 0, shared = 0, global = 0;
+  int accumulator_moves = 0;  // between AMD's two halves of the register file
+  int issue_slots = 0;        // of the vector unit, where a transcendental takes several
 };
 
 struct LaunchReport : Usage {
@@ -73,6 +82,9 @@ struct LaunchReport : Usage {
   int threads = 1;  // in a block
   double blocks = 0;
   int resident_blocks = 0;  // on one processor
+  /// The innermost loop with the most matrix instructions, or else the longest; if the machine code is at
+  /// hand.
+  std::optional<InstructionCounts> main_loop;
 };
 
 struct Finding {
@@ -108,15 +120,15 @@ std::ostream& operator<<(std::ostream& out, const Report& report);
 namespace codegen {
 
 /// What compiling told of one launch.
-struct Registers {
-  std::optional<int> count;
+struct MachineCode {
+  std::optional<int> registers;
   std::optional<int64_t> spill_bytes;
+  std::optional<InstructionCounts> outside_loops, main_loop;
 };
 
-/// `registers` has an entry for each launch, or none. A run-time size that `sizes` leaves out is taken as
+/// `code` has an entry for each launch, or none. A run-time size that `sizes` leaves out is taken as
 /// 1024; a name that is no size, or a value that it cannot have, throws Error.
-Report make_report(const ir::Program& program, const Machine& machine,
-                   std::span<const Registers> registers = {},
+Report make_report(const ir::Program& program, const Machine& machine, std::span<const MachineCode> code = {},
                    const std::map<std::string, int64_t>& sizes = {});
 
 }  // namespace codegen

@@ -454,12 +454,22 @@ class Usage:
     fetched_bytes: Final[float]
     roofline_seconds: Final[float | None]
     bound: Final[str]
+    issue_slots: Final[float]
+
+class InstructionCounts:
+    all: Final[int]
+    matrix: Final[int]
+    shared: Final[int]
+    global_memory: Final[int]
+    accumulator_moves: Final[int]
+    issue_slots: Final[int]
 
 class LaunchReport(Usage):
     name: Final[str]
     threads: Final[int]
     blocks: Final[float]
     resident_blocks: Final[int]
+    main_loop: Final[InstructionCounts | None]
 
 class Finding:
     kind: Final[str]

@@ -2,6 +2,7 @@
 
 #include "ir/support/large_stack.h"
 #include "targets/cuda/ptxas.h"
+#include "targets/rocm/count_instructions.h"
 #include "targets/runtime/kernel_state.h"
 
 namespace lanewise {
@@ -21,15 +22,17 @@ Report Kernel::report(const ReportOptions& options) const {
   const runtime::KernelState::Choice choice = own.value_or(runtime::KernelState::Choice{state_->general()});
   const ir::Program& lowered =
       *choice.set.with_source([&](auto& source) { return source.program(choice.variant); });
-  std::vector<codegen::Registers> registers;
+  std::vector<codegen::MachineCode> code;
   for (const LaunchResources& launch : state_->resources(choice))
-    registers.push_back({launch.registers, launch.spill_bytes});
-  if (options.ptxas && device_kind() == DeviceKind::cuda && !registers.empty() && !registers[0].count) {
+    code.push_back({launch.registers, launch.spill_bytes});
+  if (options.ptxas && device_kind() == DeviceKind::cuda && !code.empty() && !code[0].registers) {
     auto assembled = targets::cuda::ask_ptxas(choice.set.variant(choice.variant).compiled.sources.at("asm"));
-    for (size_t n = 0; n < registers.size(); ++n) registers[n] = assembled[lowered.launches[n].name];
+    for (size_t n = 0; n < code.size(); ++n) code[n] = assembled[lowered.launches[n].name];
   }
-  Report report =
-      ir::with_large_stack([&] { return codegen::make_report(lowered, machine(), registers, given); });
+  for (size_t n = 0; n < code.size() && device_kind() == DeviceKind::rocm; ++n)
+    targets::rocm::count_instructions(choice.set.variant(choice.variant).compiled.sources.at("asm"),
+                                      lowered.launches[n].name, code[n]);
+  Report report = ir::with_large_stack([&] { return codegen::make_report(lowered, machine(), code, given); });
   return choice.set.with_source([&](auto& source) {
     source.add_findings(report);
     return report;

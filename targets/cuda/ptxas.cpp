@@ -12,17 +12,17 @@ namespace {
 
 /// From lines such as "Compiling entry function 'C' for 'sm_90'", "8 bytes stack frame" and "Used 30
 /// registers".
-std::map<std::string, codegen::Registers> parse(std::istream& log) {
-  std::map<std::string, codegen::Registers> entries;
-  codegen::Registers* entry = nullptr;
+std::map<std::string, codegen::MachineCode> parse(std::istream& log) {
+  std::map<std::string, codegen::MachineCode> entries;
+  codegen::MachineCode* entry = nullptr;
   for (std::string line; std::getline(log, line);) {
     const auto after = [&](llvm::StringRef words) { return llvm::StringRef(line).split(words).second; };
     if (const auto name = after("entry function '"); !name.empty())
       entry = &entries[name.split('\'').first.str()];
     if (entry == nullptr) continue;
-    if (int count = 0; !after("Used ").consumeInteger(10, count)) entry->count = count;
+    if (int count = 0; !after("Used ").consumeInteger(10, count)) entry->registers = count;
     if (int64_t bytes = 0;
-        !entry->count && !after(" bytes stack frame").empty() && std::istringstream(line) >> bytes) {
+        !entry->registers && !after(" bytes stack frame").empty() && std::istringstream(line) >> bytes) {
       entry->spill_bytes = bytes;
     }
   }
@@ -31,7 +31,7 @@ std::map<std::string, codegen::Registers> parse(std::istream& log) {
 
 }  // namespace
 
-std::map<std::string, codegen::Registers> ask_ptxas(const std::string& ptx) {
+std::map<std::string, codegen::MachineCode> ask_ptxas(const std::string& ptx) {
   const auto program = llvm::sys::findProgramByName("ptxas");
   llvm::SmallString<128> source, log;
   if (!program || llvm::sys::fs::createTemporaryFile("lanewise", "ptx", source)) return {};
@@ -45,7 +45,7 @@ std::map<std::string, codegen::Registers> ask_ptxas(const std::string& ptx) {
       llvm::sys::ExecuteAndWait(*program, {*program, "-v", "-arch", architecture, "-o", "/dev/null", source},
                                 std::nullopt, {"", log.str(), log.str()});
   std::ifstream output(log.c_str());
-  return status == 0 ? parse(output) : std::map<std::string, codegen::Registers>{};
+  return status == 0 ? parse(output) : std::map<std::string, codegen::MachineCode>{};
 }
 
 }  // namespace lanewise::targets::cuda

@@ -8,6 +8,6 @@
 namespace lanewise::targets::cuda {
 
 /// What the ptxas on the PATH says of each entry point. Empty if there is none, or it cannot assemble `ptx`.
-std::map<std::string, codegen::Registers> ask_ptxas(const std::string& ptx);
+std::map<std::string, codegen::MachineCode> ask_ptxas(const std::string& ptx);
 
 }  // namespace lanewise::targets::cuda

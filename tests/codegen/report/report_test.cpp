@@ -20,7 +20,7 @@ using ::testing::Not;
 
 /// Without compiling.
 Report report_of(const Schedule& schedule, const std::string& target = "cuda:sm_90",
-                 codegen::Registers registers = {}) {
+                 codegen::MachineCode registers = {}) {
   const Machine machine = machine_of(target);
   return codegen::make_report(codegen::lower(schedule.plan(), machine), machine, {&registers, 1});
 }
