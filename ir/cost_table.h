@@ -35,7 +35,8 @@ struct CostTable {
     double shared_bytes_per_cycle = 128, cache_bytes_per_cycle = 40;
     double block_start_and_end = 1000, stored_sums_per_cycle = 16;
     double split_k_launch = 8000;
-    double unpacked_per_cycle = 16;     // elements of an operand that threads compute
+    double unpacked_per_cycle = 16;  // elements of an operand that threads compute
+    int64_t most_wave_sums = 64 * 64;
     int64_t most_split_sums = 64 * 32;  // of one wave, under Precision::split
   } matrix_product;
 

@@ -34,21 +34,26 @@ void ORIGINAL(LLVM_NATIVE_ASMPARSER)();
 namespace lanewise::codegen {
 namespace {
 
+/// Some choices can be made only through LLVM's switches, which are private to our copy of it.
+void turn_on(const std::string& name) {
+  llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name);
+  ir::invariant(option && !option->addOccurrence(0, option->ArgStr, "true"), "LLVM lacks the switch " + name);
+}
+
 void start(const llvm::Triple& triple) {
   if (triple.isNVPTX()) {
     ORIGINAL(LLVMInitializeNVPTXTargetInfo)();
     ORIGINAL(LLVMInitializeNVPTXTarget)();
     ORIGINAL(LLVMInitializeNVPTXTargetMC)();
     ORIGINAL(LLVMInitializeNVPTXAsmPrinter)();
-    // 32-bit shared addresses can be asked for only through this switch, which is private to our LLVM.
-    llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("nvptx-short-ptr");
-    ir::invariant(option && !option->addOccurrence(0, option->ArgStr, "true"), "no nvptx-short-ptr in LLVM");
+    turn_on("nvptx-short-ptr");  // 32-bit shared addresses
   } else if (triple.isAMDGCN()) {
     ORIGINAL(LLVMInitializeAMDGPUTargetInfo)();
     ORIGINAL(LLVMInitializeAMDGPUTarget)();
     ORIGINAL(LLVMInitializeAMDGPUTargetMC)();
     ORIGINAL(LLVMInitializeAMDGPUAsmPrinter)();
     ORIGINAL(LLVMInitializeAMDGPUAsmParser)();
+    turn_on("amdgpu-mfma-vgpr-form");  // sums go to AGPRs only once the VGPRs are full
   } else {
     ORIGINAL(LLVM_NATIVE_TARGETINFO)();
     ORIGINAL(LLVM_NATIVE_TARGET)();

@@ -40,7 +40,7 @@ LlvmExpressions::LlvmExpressions(LlvmTarget& target, LlvmArithmetic& arithmetic,
     : target_(target),
       builder_(target.builder()),
       arithmetic_(arithmetic),
-      registers_(builder_, arithmetic, launch.body) {
+      registers_(builder_, arithmetic, launch.body, target.traits().has_vector_sums) {
   for (size_t n = 0; n < launch.buffers.size(); ++n) bases_[launch.buffers[n]] = {frame.arguments[n]};
   for (const auto& [buffer, offset] : ir::shared_memory(launch).offsets)
     bases_[buffer] = {.base = frame.shared, .constant = offset};

@@ -18,15 +18,19 @@ int lanes_of(llvm::Type* type) {
 
 }  // namespace
 
-LlvmRegisters::LlvmRegisters(Builder& builder, const LlvmArithmetic& arithmetic, const ir::Stmt& body)
+LlvmRegisters::LlvmRegisters(Builder& builder, const LlvmArithmetic& arithmetic, const ir::Stmt& body,
+                             bool has_vector_sums)
     : builder_(builder), arithmetic_(arithmetic), kernel_(*builder.GetInsertBlock()->getParent()) {
   for (const auto& [buffer, lanes] : widest_register_accesses(body)) tiles_[buffer].piece_lanes = lanes;
   // Fragments stay in words: a move of an accumulator would have to wait for the instruction that has it.
   ir::for_each_stmt(body, [&](const ir::Stmt& s) {
-    if (!ir::as<ir::MatrixMultiply>(s)) return;
+    const auto* multiply = ir::as<ir::MatrixMultiply>(s);
+    if (multiply == nullptr) return;
     for (const ir::Expr& word : ir::operands_of(s)) {
       if (word->buffer->space == Space::local) tiles_[word->buffer].piece_lanes = word->type.lanes;
     }
+    if (has_vector_sums)
+      tiles_[multiply->accumulator[0]->buffer].piece_lanes = static_cast<int>(multiply->accumulator.size());
   });
 }
 

@@ -12,7 +12,8 @@ namespace lanewise::codegen {
 class LlvmRegisters {
  public:
   /// The builder must be in the launch's kernel.
-  LlvmRegisters(Builder& builder, const LlvmArithmetic& arithmetic, const ir::Stmt& body);
+  LlvmRegisters(Builder& builder, const LlvmArithmetic& arithmetic, const ir::Stmt& body,
+                bool has_vector_sums);
 
   llvm::Value* read(const ir::Buffer& buffer, const ir::Expr& index, int lanes);
   void write(const ir::Buffer& buffer, const ir::Expr& index, llvm::Value* value);

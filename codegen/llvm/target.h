@@ -61,6 +61,7 @@ class LlvmTarget {
     int wave_size = 32;
     unsigned global_space = 0;
     bool has_scalar_base = false;   // global accesses take a uniform base and a 32-bit offset
+    bool has_vector_sums = false;   // a matrix instruction's sums are one value, in neighbouring registers
     bool has_narrow_fma = false;    // of pairs of f16 or bf16
     bool has_float8 = false;        // conversions; if not, no Cast has such a type
     bool has_async_copy = false;    // if not, an AsyncCopy is a load and a store

@@ -59,7 +59,7 @@ class MatrixProduct {
     s_.reorder(outer + rows.blocks + columns.blocks + rows.waves + columns.waves + uneven + steps +
                rows.inside + columns.inside + std::vector{terms});
     const Loop row_block = recipe_.join(rows.blocks), column_block = recipe_.join(columns.blocks);
-    const Loop tile = s_.fuse(outer + std::vector{row_block, column_block}), loop = recipe_.join(steps);
+    const Loop tile = s_.fuse(outer + in_patches(row_block, column_block)), loop = recipe_.join(steps);
     s_.bind_thread(tile, block_x);
     s_.bind_thread(s_.fuse(rows.waves + columns.waves), in_warpgroups_ ? warpgroup : warp);
     s_.tensorize(rows.inside[0], {form_.type == f32 ? recipe_.precision : Precision::exact});
@@ -167,6 +167,19 @@ class MatrixProduct {
     return loops;
   }
 
+  /// Chiplets take blocks in turn. Each gets a patch of the result, so that its cache holds few operands.
+  [[nodiscard]] std::vector<Loop> in_patches(const Loop& row_block, const Loop& column_block) const {
+    if (machine_.chiplets == 1 || !root_.is_known(root_.spatial)) return {row_block, column_block};
+    const int64_t most_down = rows_.count > columns_.count ? 4 : 2;
+    const int64_t across = std::gcd(columns_.count, machine_.chiplets / std::gcd(rows_.count, most_down)),
+                  down = machine_.chiplets / across;
+    if (rows_.count % down != 0) return {row_block, column_block};
+    const auto [patch_row, row] = s_.split(row_block, rows_.count / down);
+    const auto [patch_column, column] = s_.split(column_block, columns_.count / across);
+    s_.reorder(std::vector{row, column, patch_row, patch_column});
+    return {row, column, patch_row, patch_column};
+  }
+
   /// Results leave through shared memory where a thread's own would fill less than a sector.
   [[nodiscard]] int64_t epilogue_bytes() const {
     const ir::Result& result = root_.stage.results[0];
@@ -190,7 +203,9 @@ class MatrixProduct {
   [[nodiscard]] int choose_buffers(int64_t trips, int64_t epilogue) const {
     const int64_t ring = recipe_.tile_bytes(shared) * (problem_.splits ? 3 : 2) / 2;
     const int64_t fit = in_warpgroups_ ? (machine_.max_shared_bytes - epilogue - 2048) / ring
-                                       : machine_.max_shared_bytes / (ring * 9 / 8);
+                                       // Two swizzled tiles are better than one padded one.
+                                       : std::max(machine_.max_shared_bytes / (ring * 9 / 8),
+                                                  std::min<int64_t>(machine_.max_shared_bytes / ring, 2));
     require_room(ring, fit * ring);
     std::vector<int64_t> buffers = {in_warpgroups_            ? std::clamp<int64_t>(trips, 3, 8)
                                     : machine_.has_async_copy ? 3

@@ -15,9 +15,9 @@ constexpr MatrixTiling warpgroup_tilings[] = {
 constexpr MatrixTiling unpacking_tilings[] = {{2, 1, 64, 256}, {2, 1, 64, 128}, {2, 1, 64, 64},
                                               {2, 1, 64, 32},  {2, 1, 64, 16},  {1, 1, 64, 128},
                                               {1, 1, 64, 64},  {1, 1, 64, 16}};
-constexpr MatrixTiling wave_tilings[] = {{2, 2, 64, 64}, {2, 4, 64, 64}, {2, 4, 64, 32}, {2, 2, 64, 32},
-                                         {4, 2, 32, 32}, {2, 2, 32, 32}, {2, 2, 16, 32}, {2, 2, 16, 16},
-                                         {1, 4, 16, 16}, {4, 1, 16, 16}};
+constexpr MatrixTiling wave_tilings[] = {{2, 4, 128, 64}, {2, 2, 128, 64}, {2, 2, 64, 64}, {2, 4, 64, 64},
+                                         {2, 4, 64, 32},  {2, 2, 64, 32},  {4, 2, 32, 32}, {2, 2, 32, 32},
+                                         {2, 2, 16, 32},  {2, 2, 16, 16},  {1, 4, 16, 16}, {4, 1, 16, 16}};
 
 class CycleModel {
  public:
@@ -71,7 +71,10 @@ class CycleModel {
     const int64_t words = tiling.rows * tiling.columns * form_.sums * (problem_.type == f64 ? 2 : 1);
     if (problem_.splits) return words <= (problem_.in_warpgroups ? 64 * 128 : costs_.most_split_sums);
     const bool has_partial = form_.scaled_terms > 0 || (problem_.in_warpgroups && is_float8(problem_.type));
-    if (!problem_.in_warpgroups) return words * (has_partial ? 2 : 1) <= 64 * 64;
+    // The largest tiles leave no room for wide operands, or for computing them.
+    const bool is_plain = size_of(problem_.type) <= 2 && !form_.unpacks(true) && !form_.unpacks(false);
+    if (!problem_.in_warpgroups)
+      return words * (has_partial ? 2 : 1) <= (is_plain && !has_partial ? costs_.most_wave_sums : 64 * 64);
     return words <= (has_partial ? 64 * 128 : 64 * 256);
   }
 

@@ -77,15 +77,26 @@ std::string obstacle(const Mma& mma, const MatrixInstruction& instruction) {
                   types.empty() ? "none" : fmt::format("only those for {}", fmt::join(types, ", "))));
 }
 
-/// Lower is better: operands that stay in shared memory, then less padding, then fewer instructions, then
-/// results that a thread can store as vectors.
+/// Whether an operand is another product's result, whose terms the instruction wants in other lanes.
+bool needs_shuffles(const InstructionChoice& choice) {
+  const auto is_in_lanes = [](const Expr& operand) {
+    return std::ranges::any_of(loads_in(operand),
+                               [](const Expr& read) { return is_distributed(read->buffer); });
+  };
+  const MatrixInstruction& instruction = *choice.instruction;
+  return (is_in_lanes(choice.mma.a[0]) || is_in_lanes(choice.mma.b[0])) &&
+         instruction.a.fragment.slot_digits[0].count > instruction.c.fragment.slot_digits[0].count;
+}
+
+/// Lower is better: operands that stay in shared memory, then less padding, then no shuffles, then fewer
+/// instructions, then results that a thread can store as vectors.
 auto cost_of(const InstructionChoice& choice, bool feeds_registers) {
   const MatrixInstruction& instruction = *choice.instruction;
   const int64_t count = choice.rows * choice.columns * choice.steps;
   const Fragment::Digit& run = instruction.c.fragment.slot_digits[0];
   const int step = choice.is_turned ? run.row : run.column;
   return std::tuple(instruction.a.is_in_registers(), count * instruction.m * instruction.n * instruction.k,
-                    count, feeds_registers ? step == 0 : step != 1, choice.is_turned);
+                    needs_shuffles(choice), count, feeds_registers ? step == 0 : step != 1, choice.is_turned);
 }
 
 }  // namespace

@@ -7,7 +7,9 @@
 #include <llvm/TargetParser/TargetParser.h>
 #include <llvm/Transforms/Utils/AMDGPUEmitPrintf.h>
 
+#include "codegen/llvm/math.h"
 #include "ir/visit.h"
+#include "targets/rocm/buffers.h"
 #include "targets/rocm/matrix.h"
 
 namespace lanewise::targets::rocm {
@@ -17,9 +19,6 @@ using codegen::Address;
 using codegen::Values;
 using llvm::Value;
 using namespace llvm::Intrinsic;  // NOLINT(google-build-using-namespace): ours all begin with amdgcn_
-
-/// A buffer access at this offset or beyond reads zeros and writes nothing.
-constexpr uint32_t buffer_end = 0x7ffffff0;
 
 // Controls of DPP, which lets an instruction read an operand from another lane.
 constexpr int dpp_xor_7 = 0x141, dpp_xor_8 = 0x128, dpp_xor_15 = 0x140;
@@ -35,9 +34,12 @@ class Hooks final : public codegen::LlvmTarget {
       : LlvmTarget(module, {.wave_size = machine.wave_size,
                             .global_space = 1,
                             .has_scalar_base = true,
+                            .has_vector_sums = true,
                             .device_scope = "agent"}),
         generation_(isa_version(machine) / 1000),
-        is_rdna_(generation_ >= 10) {}
+        is_rdna_(generation_ >= 10),
+        has_one_register_file_(machine.max_registers == 512),
+        narrows_to_bf16_(machine.name == "gfx950") {}
 
   codegen::KernelFrame begin_kernel(const ir::Launch& launch,
                                     llvm::ArrayRef<llvm::Type*> arguments) override {
@@ -47,6 +49,8 @@ class Hooks final : public codegen::LlvmTarget {
     const std::string threads = std::to_string(launch.threads());
     kernel->addFnAttr("amdgpu-flat-work-group-size", threads + "," + threads);
     kernel->addFnAttr("uniform-work-group-size", "true");
+    // Two waves on a SIMD have 256 registers each, and LLVM would set half of those aside as AGPRs.
+    if (has_one_register_file_ && launch.threads() > 256) kernel->addFnAttr("amdgpu-agpr-alloc", "0");
     std::vector<llvm::Metadata*> sizes;
     for (const int size : launch.block)
       sizes.push_back(llvm::ConstantAsMetadata::get(builder().getInt32(size)));
@@ -87,16 +91,14 @@ class Hooks final : public codegen::LlvmTarget {
 
   Value* masked_load(llvm::Type* type, const Address& from, Value* predicate) override {
     if (!suits_buffer(type, from)) return nullptr;
-    Value* words = builder().CreateIntrinsic(amdgcn_raw_ptr_buffer_load, {transfer_type(type)},
-                                             buffer_operands(from, predicate));
-    return builder().CreateBitCast(words, type);
+    const auto [base, offset] = in_buffer(from, predicate);
+    return buffer_load(builder(), type, base, offset);
   }
 
   bool masked_store(Value* value, const Address& to, Value* predicate) override {
     if (!suits_buffer(value->getType(), to)) return false;
-    Values operands = buffer_operands(to, predicate);
-    operands.insert(operands.begin(), builder().CreateBitCast(value, transfer_type(value->getType())));
-    builder().CreateIntrinsic(amdgcn_raw_ptr_buffer_store, {operands[0]->getType()}, operands);
+    const auto [base, offset] = in_buffer(to, predicate);
+    buffer_store(builder(), value, base, offset);
     return true;
   }
 
@@ -108,8 +110,27 @@ class Hooks final : public codegen::LlvmTarget {
   }
 
   Value* math(ir::Op op, const Values& operands) override {
+    if (Value* result = codegen::inline_math(builder(), math_unit(), op, operands)) return result;
     const bool is_f32 = operands.front()->getType()->isFloatTy();
     return call_library("__ocml_" + std::string(name_of(op)) + (is_f32 ? "_f32" : "_f64"), operands);
+  }
+
+  /// Without an instruction for it, LLVM would also keep the payload of a NaN.
+  Value* to_storage_float(DType type, Value* value) override {
+    if (type != bf16 || narrows_to_bf16_) return LlvmTarget::to_storage_float(type, value);
+    codegen::Builder& b = builder();
+    const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(value->getType());
+    const auto narrow = [&](Value* x) {
+      Value* bits = b.CreateBitCast(x, b.getInt32Ty());
+      Value* rounded = b.CreateAdd(b.CreateAdd(b.CreateAnd(b.CreateLShr(bits, 16), 1), bits), number(0x7fff));
+      Value* word = b.CreateSelect(b.CreateFCmpUNO(x, x), number(0x7fff0000), rounded);
+      return b.CreateExtractElement(b.CreateBitCast(word, llvm::FixedVectorType::get(b.getInt16Ty(), 2)), 1);
+    };
+    if (vector == nullptr) return narrow(value);
+    Values lanes;
+    for (unsigned n = 0; n < vector->getNumElements(); ++n)
+      lanes.push_back(narrow(b.CreateExtractElement(value, n)));
+    return codegen::vector_of(b, lanes);
   }
 
   codegen::MathUnit math_unit() override {
@@ -197,27 +218,15 @@ class Hooks final : public codegen::LlvmTarget {
     return address.offset && !is_rdna_ && type->getPrimitiveSizeInBits() >= 32;
   }
 
-  /// A type of the same size that buffer instructions move.
-  llvm::Type* transfer_type(llvm::Type* type) {
-    if (type->getScalarSizeInBits() == 32) return type;
-    const auto words = static_cast<unsigned>(type->getPrimitiveSizeInBits() / 32);
-    llvm::Type* word = builder().getInt32Ty();
-    return words == 1 ? word : llvm::FixedVectorType::get(word, words);
-  }
-
-  /// A false predicate moves the offset out of the buffer's range.
-  Values buffer_operands(const Address& address, Value* predicate) {
-    codegen::Builder& b = builder();
-    const auto [base, offset, immediate] = address.with_small_constant(b);
-    constexpr uint32_t flags = 0x00020000;  // the data format, without which the descriptor is invalid
-    Value* descriptor = b.CreateIntrinsic(amdgcn_make_buffer_rsrc, {b.getPtrTy(8), base->getType()},
-                                          {base, b.getInt16(0), b.getInt64(buffer_end), number(flags)});
-    Value* checked = b.CreateSelect(predicate, offset, number(buffer_end));
-    return {descriptor, b.CreateNUWAdd(checked, number(immediate)), number(0), number(0)};
+  /// A base and an offset, which a false predicate moves out of the buffer's range.
+  std::pair<Value*, Value*> in_buffer(const Address& address, Value* predicate) {
+    const auto [base, offset, immediate] = address.with_small_constant(builder());
+    Value* checked = builder().CreateSelect(predicate, offset, number(buffer_end));
+    return {base, builder().CreateNUWAdd(checked, number(immediate))};
   }
 
   int generation_;  // 9 for gfx942
-  bool is_rdna_;
+  bool is_rdna_, has_one_register_file_, narrows_to_bf16_;
   MatrixUnit matrix_unit_{builder()};
 };
 

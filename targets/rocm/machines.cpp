@@ -91,6 +91,19 @@ MatrixInstruction sixteen_square(std::string name, DType operand, int k, int gro
           std::move(name)};
 }
 
+// A sum does not care which lane has which term, so long as both operands agree. These two use that freedom.
+
+/// Two of an instruction in a row. A lane's terms for both are neighbours, so one wider load fetches them.
+MatrixInstruction twice(const MatrixInstruction& one) {
+  return sixteen_square(one.name, one.a.type, 2 * one.k, 4);
+}
+
+/// With its terms in the lanes that hold two tiles of sums, so that one product's result feeds the next.
+MatrixInstruction as_sums_lie(MatrixInstruction deep) {
+  deep.a.fragment = deep.b.fragment = {{{{16, 1, 0}, {4, 0, 4}}}, {{{4, 0, 1}, {2, 0, 16}}}};
+  return deep;
+}
+
 std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool may_flush) {
   const auto mfma = [](const std::string& suffix, DType operand, int k) {
     return sixteen_square("mfma." + suffix, operand, k, 4);
@@ -106,21 +119,31 @@ std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool m
     // Its f16 and bf16 instructions flush subnormals. The f32 one does not, and takes a quarter of k.
     if (!may_flush)
       return {mfma("f32.16x16x4f32", f16, 16), mfma("f32.16x16x4f32", bf16, 16), bytes, doubles};
-    std::vector<MatrixInstruction> table = {half, brain, bytes, doubles};
-    table[0].flushes_subnormals = table[1].flushes_subnormals = true;
+    std::vector<MatrixInstruction> table = {half, brain, twice(half), twice(brain), bytes, doubles};
+    for (MatrixInstruction& instruction : table)
+      instruction.flushes_subnormals = size_of(instruction.a.type) == 2;
     return table;
   }
   // Its 8-bit floats are of other formats.
-  if (name == "gfx942") return {half, brain, more_bytes, doubles};
+  if (name == "gfx942")
+    return {half, brain, more_bytes, doubles, twice(half), twice(brain), twice(more_bytes)};
   if (name == "gfx950") {
+    const MatrixInstruction deep_half = mfma("f32.16x16x32.f16", f16, 32),
+                            deep_brain = mfma("f32.16x16x32.bf16", bf16, 32),
+                            e4m3 = mfma("f32.16x16x32.fp8.fp8", f8e4m3, 32),
+                            e5m2 = mfma("f32.16x16x32.bf8.bf8", f8e5m2, 32);
     return {half,
             brain,
             more_bytes,
-            mfma("f32.16x16x32.f16", f16, 32),
-            mfma("f32.16x16x32.bf16", bf16, 32),
+            deep_half,
+            deep_brain,
+            as_sums_lie(deep_half),
+            as_sums_lie(deep_brain),
             mfma("i32.16x16x64.i8", i8, 64),
-            mfma("f32.16x16x32.fp8.fp8", f8e4m3, 32),
-            mfma("f32.16x16x32.bf8.bf8", f8e5m2, 32),
+            e4m3,
+            e5m2,
+            twice(e4m3),
+            twice(e5m2),
             doubles};
   }
   if (!name.starts_with("gfx11") && !name.starts_with("gfx12")) return {};
@@ -141,10 +164,16 @@ std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool m
 }
 
 /// From compiled code and the bank model; none of it has been timed.
-CostTable costs(bool is_rdna) {
+CostTable costs(const Architecture& row) {
+  const bool is_rdna = row.wave_size == 32, is_wide = row.wide_reads == sixteens;
   return {.contraction = {.most_sums = 64},
-          // WMMA's fragments are larger than MFMA's.
-          .matrix_product = {.is_worthwhile = true, .most_split_sums = is_rdna ? 32 * 32 : 64 * 32},
+          .matrix_product = {.is_worthwhile = true,
+                             .wave_products_per_cycle = is_wide ? 4096.0 : 2048.0,
+                             .shared_bytes_per_cycle = is_wide ? 256.0 : 128.0,
+                             // With 256 sums, LLVM has no spare register, and copies them on every trip.
+                             .most_wave_sums = row.registers_per_simd == 512 ? 128 * 64 : 64 * 64,
+                             // WMMA's fragments are larger than MFMA's.
+                             .most_split_sums = is_rdna ? 32 * 32 : 64 * 32},
           // On RDNA, taking two loses as many instructions to unpaired FMAs as it saves.
           .steady_ring_trips = is_rdna ? 1 : 2,
           .shuns_bank_conflicts = true};
@@ -161,7 +190,7 @@ std::optional<Machine> find_machine(std::string_view name) {
   Machine machine{.name = std::string(name), .vendor = Vendor::amd, .wave_size = row->wave_size};
   machine.wants_schedule_fences = true;
   machine.lone_waves_count_as_blocks = false;
-  machine.costs = costs(is_rdna);
+  machine.costs = costs(*row);
   machine.max_block = {1024, 1024, 1024};
   machine.max_grid[0] = (int64_t{1} << 32) / machine.max_threads - 1;  // a dispatch counts threads in 32 bits
   machine.max_registers = is_rdna ? 256 : row->registers_per_simd;
@@ -177,6 +206,11 @@ std::optional<Machine> find_machine(std::string_view name) {
   machine.sector_bytes = 64;
   machine.line_bytes = row->line_bytes;
   machine.flops = row->teraflops * 1e12;
+  machine.chiplets = name == "gfx942" || name == "gfx950" ? 8 : 1;
+  // The peak takes two FMAs in each slot, packed from gfx90a on and dual-issued from gfx11 on.
+  const bool is_paired =
+      row->registers_per_simd == 512 || name.starts_with("gfx11") || name.starts_with("gfx12");
+  machine.issue_slots_per_second = machine.flops / (is_paired ? 4 : 2) / machine.wave_size;
   machine.f64_flops = machine.flops / row->f32_per_f64;
   machine.matrix_flops = row->matrix_teraflops * 1e12;
   if (name == "gfx90a" && !may_flush) {

@@ -49,18 +49,25 @@ Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& t
     return lanes_of(builder_, multiply_widened(builder_, id, instruction.a.type,
                                                codegen::vector_of(builder_, totals), a, b));
   }
-  Values operands = {builder_.CreateBitCast(codegen::vector_of(builder_, a), operand),
-                     builder_.CreateBitCast(codegen::vector_of(builder_, b), operand),
-                     codegen::vector_of(builder_, totals)};
-  llvm::Type* result = operands[2]->getType();
-  if (!is_wmma) {
-    operands.resize(6, builder_.getInt32(0));  // no broadcasts between lanes
-  } else if (instruction.a.type == i8) {
-    // Both are signed, and the sum wraps.
-    operands = {builder_.getTrue(), operands[0], builder_.getTrue(),
-                operands[1],        operands[2], builder_.getFalse()};
+  // A row of the table may stand for two instructions, which take the words in turn.
+  const size_t words = operand->getPrimitiveSizeInBits() / a[0]->getType()->getPrimitiveSizeInBits();
+  Value* sums = codegen::vector_of(builder_, totals);
+  for (size_t first = 0; first < a.size(); first += words) {
+    const auto part = [&](const Values& all) {
+      const auto own = std::span(all).subspan(first, words);
+      return builder_.CreateBitCast(codegen::vector_of(builder_, {own.begin(), own.end()}), operand);
+    };
+    Values operands = {part(a), part(b), sums};
+    if (!is_wmma) {
+      operands.resize(6, builder_.getInt32(0));  // no broadcasts between lanes
+    } else if (instruction.a.type == i8) {
+      // Both are signed, and the sum wraps.
+      operands = {builder_.getTrue(), operands[0], builder_.getTrue(),
+                  operands[1],        operands[2], builder_.getFalse()};
+    }
+    sums = builder_.CreateIntrinsic(sums->getType(), id, operands);
   }
-  return lanes_of(builder_, builder_.CreateIntrinsic(result, id, operands));
+  return lanes_of(builder_, sums);
 }
 
 }  // namespace lanewise::targets::rocm

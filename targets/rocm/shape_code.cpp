@@ -7,6 +7,10 @@
 #include <llvm/IR/PatternMatch.h>
 
 #include "codegen/llvm/target.h"
+#include "targets/rocm/buffers.h"
+#include "targets/rocm/extremes.h"
+#include "targets/rocm/ping_pong.h"
+#include "targets/rocm/whole_words.h"
 
 namespace lanewise::targets::rocm {
 namespace {
@@ -27,10 +31,25 @@ void note_independence(llvm::Instruction& access, const Value& array) {
   }
 }
 
+/// A buffer load adds a scalar offset of its own, so rows that lie far apart need no address arithmetic.
+bool load_from_buffer(codegen::Builder& builder, llvm::Instruction& access, const codegen::Address& address) {
+  constexpr int64_t immediates = 4096, farthest = 1 << 30;
+  const auto* load = llvm::dyn_cast<llvm::LoadInst>(&access);
+  if (load == nullptr || !load->isSimple() || load->getAlign() < 4 ||
+      load->getType()->getPrimitiveSizeInBits() < 32 || address.constant < 0 || address.constant >= farthest)
+    return false;
+  const auto immediate = static_cast<uint32_t>(address.constant % immediates);
+  access.replaceAllUsesWith(buffer_load(builder, access.getType(), address.base,
+                                        builder.CreateNUWAdd(address.offset, builder.getInt32(immediate)),
+                                        address.constant - immediate));
+  access.eraseFromParent();
+  return true;
+}
+
 /// Hoisting reorders the steps of an address, and instructions are selected one block at a time. So this adds
 /// the 32-bit offset to the scalar base again, beside the access. The freezes keep later passes from mixing
 /// the two.
-void keep_scalar_base(llvm::Instruction& access) {
+void keep_scalar_base(llvm::Instruction& access, bool prefers_buffer) {
   Value* pointer = llvm::getLoadStorePointerOperand(&access);
   if (!pointer || pointer->getType()->getPointerAddressSpace() != 1) return;
   codegen::Address address{.base = pointer};
@@ -54,6 +73,7 @@ void keep_scalar_base(llvm::Instruction& access) {
     copy->dropPoisonGeneratingFlags();
     copy->setOperand(0, std::exchange(address.base, copy));
   }
+  if (prefers_buffer && load_from_buffer(builder, access, address)) return;
   address = address.with_small_constant(builder);
   address.base = builder.CreateFreeze(address.base);
   address.offset = builder.CreateFreeze(address.offset);
@@ -91,10 +111,6 @@ void accumulate_in_place(llvm::Instruction& sum) {
   sum.eraseFromParent();
 }
 
-bool is_fence(llvm::Instruction& instruction) {
-  return match(&instruction, pattern::m_Intrinsic<llvm::Intrinsic::amdgcn_sched_barrier>());
-}
-
 /// LLVM moves an operation down to the block that uses it, past any fence. A reduction's updates would all
 /// gather at the end of its loop, and every term would wait for them in a register. So each result of the
 /// fenced steps gets a use beside them, which turns into no instruction.
@@ -104,7 +120,7 @@ void pin_fenced_results(llvm::BasicBlock& block) {
     return llvm::cast<llvm::Instruction>(user)->getParent() == &block && !llvm::isa<llvm::PHINode>(user);
   };
   for (llvm::Instruction& instruction : block) {
-    if (is_fence(instruction) && !results.empty()) {
+    if (is_schedule_fence(&instruction) && !results.empty()) {
       llvm::Function* nothing =
           llvm::Intrinsic::getOrInsertDeclaration(block.getModule(), llvm::Intrinsic::sideeffect);
       codegen::Builder(&instruction).CreateCall(nothing, {}, {llvm::OperandBundleDef("pinned", results)});
@@ -130,17 +146,40 @@ void broadcast_where_used(llvm::BasicBlock& block) {
   }
 }
 
+/// LLVM 22 takes a mask of the sign bits in a pair of words for a float's modifier, and can crash on it.
+void mask_lane_by_lane(llvm::Instruction& mask) {
+  const auto is_sign_mask = [](const Value* operand) {
+    return match(operand, m_CombineOr(pattern::m_SignMask(), pattern::m_MaxSignedValue()));
+  };
+  if (!mask.isBitwiseLogicOp() || !mask.getType()->isVectorTy() || !mask.getType()->isIntOrIntVectorTy(32) ||
+      llvm::none_of(mask.operands(), is_sign_mask))
+    return;
+  codegen::Builder builder(&mask);
+  mask.replaceAllUsesWith(codegen::lane_by_lane(
+      builder, {mask.getOperand(0), mask.getOperand(1)},
+      [&](const codegen::Values& lanes) { return builder.CreateNAryOp(mask.getOpcode(), lanes); }));
+}
+
 }  // namespace
 
 void shape_code(llvm::Module& module, const Machine& machine) {
+  const bool keeps_nan = machine.name == "gfx950" || machine.name.starts_with("gfx12");
   for (llvm::Function& function : module) {
+    for (llvm::BasicBlock& block : function) {
+      move_whole_words(block);
+      if (!keeps_nan) shorten_extremes(block);
+    }
+    ping_pong(function);
     std::vector<llvm::Instruction*> sums;
     for (llvm::BasicBlock& block : function) {
       broadcast_where_used(block);
-      const bool ties_sums = machine.name == "gfx900" && llvm::any_of(block, is_fence);
-      for (llvm::Instruction& instruction : block) {
-        keep_scalar_base(instruction);
+      const bool ties_sums =
+          machine.name == "gfx900" && llvm::any_of(llvm::make_pointer_range(block), is_schedule_fence);
+      const bool multiplies = llvm::any_of(llvm::make_pointer_range(block), is_mfma);
+      for (llvm::Instruction& instruction : llvm::make_early_inc_range(block)) {
         if (ties_sums && accumulates(instruction)) sums.push_back(&instruction);
+        mask_lane_by_lane(instruction);
+        keep_scalar_base(instruction, multiplies);
       }
     }
     for (llvm::Instruction* sum : sums) accumulate_in_place(*sum);

@@ -87,6 +87,8 @@ class CostModel {
  public:
   CostModel(const Launch& launch, const Machine& machine) : launch_(launch), machine_(machine) {}
 
+  [[nodiscard]] int banks() const { return machine_.bank_model.banks; }
+
   [[nodiscard]] bool conflicts_in_any_wave(const Storage& storage,
                                            const std::vector<Pattern>& patterns) const {
     for (int first = 0; first < launch_.threads(); first += machine_.wave_size) {
@@ -180,6 +182,15 @@ Layout swizzled_layout(const Buffer& tile, int64_t chunk, int64_t slower = 1) {
   return Layout::swizzled(shape, chunk, std::max<int64_t>(per_bank_row / row, 1) * slower, steps);
 }
 
+/// For rows shorter than the banks: chunks are permuted within each line of banks, across its rows.
+Layout swizzled_lines(Layout layout, int64_t line, int64_t chunk, int64_t slower, int64_t steps) {
+  const Layout lines =
+      Layout::swizzled({ceil_div(*as_integer(layout.size), line), line}, chunk, slower, steps);
+  layout.offset = lines.offset_of(Exprs{layout.offset / line, layout.offset % line});
+  layout.size = lines.size;
+  return layout;
+}
+
 /// Dense, with `padding` more elements after every `group` rows. A vector that is stored transposed spans
 /// such a group, so this spreads its stores over the banks and still leaves each row aligned.
 Layout padded_row_groups(const Exprs& shape, int64_t group, int64_t padding) {
@@ -192,7 +203,7 @@ Layout padded_row_groups(const Exprs& shape, int64_t group, int64_t padding) {
 }
 
 /// In order of preference: padding keeps addresses affine, so it comes before swizzles.
-std::vector<std::function<Layout()>> candidates(const Buffer& tile) {
+std::vector<std::function<Layout()>> candidates(const Buffer& tile, int banks) {
   const Exprs& shape = tile->shape;
   const int64_t vector = widest_lanes(tile->dtype);
   std::vector<std::function<Layout()>> list;
@@ -214,6 +225,17 @@ std::vector<std::function<Layout()>> candidates(const Buffer& tile) {
   for (const int64_t slower : {1, 2, 4, 8})
     list.emplace_back([=] { return swizzled_layout(tile, vector, slower); });
   list.emplace_back([=] { return swizzled_layout(tile, 1); });
+  const int64_t line = int64_t{4} * banks / size_of(tile->dtype);
+  if (size_of(tile->dtype) < 4 && *as_integer(shape.back()) < line) {
+    const Layout dense = Layout::dense(shape);
+    for (const int64_t chunk : {vector, 2 * vector}) {
+      for (const int64_t slower : {1, 2})
+        list.emplace_back([=] { return swizzled_lines(dense, line, chunk, slower, line / chunk); });
+    }
+    // The first spreads transposed stores, and the second the reads.
+    list.emplace_back(
+        [=] { return swizzled_lines(swizzled_lines(dense, line, line / 4, 1, 4), line, 2 * vector, 2, 2); });
+  }
   return list;
 }
 
@@ -233,7 +255,7 @@ Storage best_storage(const Buffer& tile, const std::vector<Pattern>& patterns, c
   const bool rows_are_aligned =
       *as_integer(tile->shape.back()) * size_of(tile->dtype) % widest_access_bytes == 0;
   if (tile->shape.size() == 1 || (rows_are_aligned && !least.has_conflicts)) return best;
-  for (const auto& candidate : candidates(tile)) {
+  for (const auto& candidate : candidates(tile, model.banks())) {
     const Storage storage = storage_for(tile, candidate());
     if (bytes_of(storage.flat) > room) continue;
     const Cost cost = model.of(storage, patterns);
@@ -262,7 +284,7 @@ Storage without_conflicts(const Buffer& tile, Storage usual, const std::vector<P
       hopeful.emplace(cost.cycles, storage);
   };
   consider(plain);
-  for (const auto& candidate : candidates(tile)) consider(storage_for(tile, candidate()));
+  for (const auto& candidate : candidates(tile, model.banks())) consider(storage_for(tile, candidate()));
   for (const auto& [cycles, storage] : hopeful) {
     if (!model.conflicts_in_any_wave(storage, patterns)) return storage;
   }

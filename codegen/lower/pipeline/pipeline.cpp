@@ -169,7 +169,11 @@ class ThreadRings {
 
     std::optional<Stmt> body = overlap_inner_ring(pieces, advance, tail, prologue);
     const bool reads_after_barrier = body.has_value();
-    if (!body) body = block({run(block(pieces.body), true), advance, tail});
+    // The fence holds the loads in place once two trips share a body.
+    const bool holds_loads = machine_.wants_schedule_fences && contains<MatrixMultiply>(loop.body);
+    if (!body)
+      body = block(
+          {run(block(pieces.body), true), advance, tail, holds_loads ? make(ScheduleFence{}) : block({})});
     return block({block(prologue), with_body(loop, block({head, *body})),
                   is_repeated && reads_after_barrier ? make(Barrier{}) : block({})});
   }

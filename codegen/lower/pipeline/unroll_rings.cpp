@@ -22,8 +22,9 @@ Stmt split_off_tail(const Stmt& s, int trips_at_a_time) {
   const Stmts body = statements(loop->body);
   const auto is_fence = [](const Stmt& inner) { return as<ScheduleFence>(inner) != nullptr; };
   const auto is_loop = [](const Stmt& inner) { return as<For>(inner) != nullptr; };
-  if (body.size() > most_statements || std::ranges::none_of(body, is_fence) ||
-      std::ranges::any_of(body, is_loop))
+  // Around matrix instructions, most statements only name registers.
+  if (body.size() > most_statements * (contains<MatrixMultiply>(loop->body) ? 4 : 1) ||
+      std::ranges::none_of(body, is_fence) || std::ranges::any_of(body, is_loop))
     return s;
   // With edges to guard, the copies keep enough more values alive to cost a wave.
   bool alternates = false, has_edges = false;
