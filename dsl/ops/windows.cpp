@@ -1,6 +1,7 @@
 // Convolutions and pooling.
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "dsl/ops/indexing.h"
 #include "dsl/ops/ops.h"
@@ -88,6 +89,32 @@ Sliding pool_of(const Tensor& x, const std::vector<int64_t>& size, Window window
   return {window, Shape(sides.begin(), sides.end())};
 }
 
+/// Where the stride and the dilation share a factor, terms land on only every few positions. Those are a
+/// smaller transposed convolution, and the rest are zeros.
+std::optional<Tensor> with_gaps(const Tensor& x, const Tensor& weight, const Sliding& filter, int64_t groups,
+                                const Shape& shape) {
+  Window dense;
+  std::vector<int64_t> gaps;
+  for (size_t d = 0; d < filter.taps.size(); ++d) {
+    gaps.push_back(std::gcd(filter.stride[d], filter.dilation[d]));
+    dense.stride.push_back(filter.stride[d] / gaps[d]);
+    dense.dilation.push_back(filter.dilation[d] / gaps[d]);
+  }
+  if (std::ranges::max(gaps) == 1) return std::nullopt;
+  const Tensor landed = conv_transpose(x, weight, dense, groups);
+  return compute_indexed(
+      shape,
+      [&](Indices at) {
+        Expr lands = true;
+        for (size_t d = 0; d < gaps.size(); ++d) {
+          lands = lands && (at[d + 2] + filter.padding[d]) % gaps[d] == 0;
+          at[d + 2] = (at[d + 2] + filter.padding[d]) / gaps[d];
+        }
+        return select(lands && is_inside(landed, at), landed.at(at), 0);
+      },
+      "conv_transpose");
+}
+
 }  // namespace
 
 Tensor conv(const Tensor& x, const Tensor& weight, const Window& window, int64_t groups) {
@@ -115,6 +142,7 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Window& windo
   Shape shape = with(x.shape(), 1, filters * groups);
   for (size_t d = 0; d < extra.size(); ++d)
     shape[d + 2] = (shape[d + 2] - 1) * filter.stride[d] + filter.reach(d) + extra[d];
+  if (const std::optional<Tensor> spread = with_gaps(x, weight, filter, groups, shape)) return *spread;
   const ReduceAxis c = reduce_axis(channels, "c");
   return compute_indexed(
       shape,

@@ -1,6 +1,7 @@
 // Each thread walks down a strip of the output a few columns wide. It keeps a sliding window of every input
 // and producer in registers, so nothing goes through shared memory and no thread waits for another.
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 #include <set>
 
@@ -77,6 +78,22 @@ int64_t usual_lanes(const Structure& root) {
   return std::max(aligned_lanes(x.extent, most), std::min<int64_t>(most, 2));
 }
 
+/// Whether the last axis is a few interleaved channels, as in an RGB image. A thread then takes whole pixels.
+bool has_channels(const Structure& root, const std::set<size_t>& overlapping) {
+  const size_t last = root.spatial.back();
+  return root.spatial.size() > 1 && !overlapping.contains(0) && root.is_constant({last}) &&
+         root.extent(last) > 1 && root.extent(last) <= 4 && root.extent(last) % root.vector_lanes() != 0;
+}
+
+/// As many as fill whole vectors, or half of them where a thread also keeps rows.
+int64_t usual_pixels(const Structure& root, bool keeps_rows) {
+  const size_t last = root.spatial.back();
+  const int64_t channels = root.extent(last),
+                pixels = root.vector_lanes() / std::gcd(channels, root.vector_lanes());
+  return aligned_lanes(root.stage.axes[last - 1].extent,
+                       keeps_rows && pixels * channels > 24 ? pixels / 2 : pixels);
+}
+
 /// Near `usual`, and wasting little at the end of the column.
 int64_t usual_strip(int64_t extent, int64_t usual) {
   int64_t best = usual;
@@ -93,32 +110,38 @@ class Stencil {
         s_(recipe.s),
         root_(recipe.root),
         group_(std::move(group)),
-        overlapping_(std::move(overlapping)) {}
+        overlapping_(std::move(overlapping)),
+        skipped_(has_channels(root_, overlapping_) ? 1 : 0) {}
 
   void apply(bool slide) {
-    const size_t x = root_.spatial.back();
-    const int64_t lanes = recipe_.choose("lanes", {usual_lanes(root_), 1, 2, 4});
-    const size_t farthest = overlapping_.empty() ? 0 : *overlapping_.rbegin();
+    const size_t x = root_.spatial.back() - skipped_;
+    const size_t farthest = overlapping_.empty() ? 0 : *overlapping_.rbegin() - skipped_;
+    const int64_t lanes = recipe_.choose(
+        "lanes", {skipped_ > 0 ? usual_pixels(root_, farthest > 0) : usual_lanes(root_), 1, 2, 4});
     std::vector<Loop> points = root_.loops(root_.spatial), inner = root_.loops(root_.reduced);
+    const std::vector<Loop> channels(points.begin() + static_cast<ptrdiff_t>(x) + 1, points.end());
+    points.resize(x + 1);
     const auto [vector, lane] = s_.split(points[x], lanes);
     points[x] = vector;
     std::optional<Loop> row;
     if (farthest > 0) {
-      const auto [strip, in_strip] = s_.split(points[x - farthest], choose_strip(x - farthest, lanes, slide));
+      const auto [strip, in_strip] =
+          s_.split(points[x - farthest],
+                   choose_strip(x - farthest, lanes * (skipped_ > 0 ? root_.extent(x + 1) : 1), slide));
       points[x - farthest] = strip;
       inner.insert(inner.begin(), *(row = in_strip));
     }
     const int64_t threads = recipe_.choose_threads(farthest > 1 ? 256 : 128);
-    if (farthest > 1 && overlapping_.contains(1) && root_.extent(x) >= 32 * lanes) {
+    if (farthest > 1 && overlapping_.contains(1 + skipped_) && root_.extent(x) >= 32 * lanes) {
       // A block that spans several rows finds their neighbours in its cache.
       const auto [tile_y, in_y] = s_.split(points[x - 1], std::max<int64_t>(threads / 32, 1));
       const auto [tile_x, in_x] = s_.split(points[x], 32);
       points.resize(x - 1);
       points.insert(points.end(), {tile_y, tile_x, in_y, in_x});
     }
-    const Loop thread = recipe_.spread(points, inner + std::vector{lane}, threads)[1];
-    for (const Loop& loop : inner) s_.unroll(loop);
-    s_.vectorize(lane);
+    const Loop thread = recipe_.spread(points, inner + std::vector{lane} + channels, threads)[1];
+    for (const Loop& loop : inner + channels) s_.unroll(loop);
+    channels.empty() ? s_.vectorize(lane) : s_.unroll(lane);
 
     const bool slides = slide && row;
     attach_producers(slides ? *row : thread, slides);
@@ -145,7 +168,7 @@ class Stencil {
     const int64_t longest = std::clamp<int64_t>(most_unrolled_work / work, 1, slide ? 32 : 4);
     // Strips that run at the same time share their halos in the cache, and planes are too far apart for long
     // ones.
-    const bool is_deep = axis + 2 < root_.spatial.size();
+    const bool is_deep = axis + 2 + skipped_ < root_.spatial.size();
     const int64_t spare = root_.points(root_.spatial) / (lanes * recipe_.machine.processors * 1024);
     const int64_t halo = stages_in_halo(root_.spatial.back() - axis);
     const int64_t shortest = halo > 2 ? std::min(4 * halo, spare) : 2;
@@ -200,7 +223,8 @@ class Stencil {
         if (std::ranges::count(seen, read.buffer) > 0 || (producer != nullptr && producer->attachment))
           continue;
         seen.push_back(read.buffer);
-        const bool is_weight = stage.spatial.empty() || !contains(read.axes, stage.spatial.back());
+        const bool is_weight =
+            stage.spatial.size() <= skipped_ || !contains(read.axes, stage.spatial.back() - skipped_);
         recipe_.attempt([&] {
           const bool fits = within_budget(
               [&] { s_.cache_local(Tensor(read.buffer), is_weight ? thread : row, {.slide = !is_weight}); });
@@ -216,6 +240,7 @@ class Stencil {
   const Structure& root_;
   std::vector<Structure> group_;
   std::set<size_t> overlapping_;
+  size_t skipped_;  // axes after the one that threads share out
 };
 
 }  // namespace

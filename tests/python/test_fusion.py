@@ -170,3 +170,9 @@ def test_refusals(step, message):
     Y = lw.compute((6,), lambda i: S[i] + S[0], "Y")
     with pytest.raises(lw.ScheduleError, match=message):
         step(lw.Schedule([X, Y]), S, Y)
+
+
+@pytest.mark.parametrize(("dtype", "per_thread"), [(lw.f32, 16), (lw.bf16, 32)])
+def test_a_softmax_takes_each_exponential_once(dtype, per_thread):
+    X = lw.placeholder((4096, 4096), dtype, "X")
+    assert lw.build([X, lw.ops.softmax(X)], "cuda:sm_90").source("asm").count("ex2.") == per_thread

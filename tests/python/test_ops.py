@@ -45,6 +45,18 @@ def test_convolutions(target, seed, transposed):
     )
 
 
+@pytest.mark.parametrize(("stride", "dilation"), [(2, 2), ((4, 3), (2, 1)), ((2, 6), (4, 4))])
+def test_a_transposed_convolution_with_gaps(target, stride, dilation):
+    options = {"stride": stride, "dilation": dilation, "padding": (1, 2), "output_padding": 1}
+    check(
+        target,
+        lambda x, w: lw.ops.conv_transpose(x, w, **options),
+        lambda x, w: F.conv_transpose2d(x, w, **options),
+        (2, 3, 4, 5),
+        (3, 2, 3, 2),
+    )
+
+
 CASES = {
     "max_pool": (lambda x: lw.ops.max_pool(x, 3, 2, 1, 2), lambda x: F.max_pool2d(x, 3, 2, 1, 2)),
     "avg_pool": (

@@ -5,6 +5,9 @@
 // The parts of combine_accesses.
 namespace lanewise::codegen {
 
+/// Has the reads of a clamped halo take their values from one aligned vector, as the others do.
+ir::Stmts align_clamped_loads(const ir::Stmts& code);
+
 /// Reads each vector of global or shared memory once, where its first lane is needed.
 ir::Stmts combine_loads(const ir::Stmts& code);
 

@@ -34,8 +34,9 @@ Stmts without_needless_names(const Stmts& code) {
 }  // namespace
 
 Stmt combine_accesses(const Stmt& body) {
-  return map_straight_lines(
-      body, [](const Stmts& line) { return without_needless_names(combine_stores(combine_loads(line))); });
+  return map_straight_lines(body, [](const Stmts& line) {
+    return without_needless_names(combine_stores(combine_loads(align_clamped_loads(line))));
+  });
 }
 
 }  // namespace lanewise::codegen

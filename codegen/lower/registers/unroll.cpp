@@ -101,6 +101,30 @@ Stmt vectorize(const Store& store, const Expr& var, int extent) {
   return block(code);
 }
 
+bool is_transcendental(const Expr& e) {
+  return e->op == Op::Exp || e->op == Op::Exp2 || e->op == Op::Tanh || e->op == Op::Erf || e->op == Op::Pow;
+}
+
+/// The lanes of a reduction follow one another, but their costly terms can be one vector. A later stage that
+/// needs the same values, as a softmax does, spells them in the same way, and the compiler keeps them.
+Stmt with_vector_terms(const Store& store, const Expr& var, int extent) {
+  Stmts code;
+  std::vector<Substitution> lanes(extent);
+  for_each_node(store.value, [&](const Expr& e) {
+    if (!is_transcendental(e) || !uses(e, var) ||
+        std::ranges::count(loads_in(e), store.buffer, [](const Expr& read) { return read->buffer; }) > 0)
+      return;
+    const Expr terms = name_value_of(store.buffer, Widener(var, 0, extent)(e), code);
+    for (int lane = 0; lane < extent; ++lane) lanes[lane][e] = extract(terms, lane);
+  });
+  if (code.empty()) return nullptr;
+  for (int lane = 0; lane < extent; ++lane) {
+    lanes[lane][var] = lane;
+    code.push_back(substitute(make(store), lanes[lane]));
+  }
+  return block(code);
+}
+
 class Unroller {
  public:
   explicit Unroller(const Machine& machine) : machine_(machine) {}
@@ -117,6 +141,10 @@ class Unroller {
         const auto* store = as<Store>(inner);
         return store != nullptr ? vectorize(*store, loop->var, extent) : inner;
       });
+    }
+    if (const auto* store = as<Store>(loop->body); store != nullptr && loop->kind == LoopKind::vectorized &&
+                                                   (extent == 2 || extent == 4 || extent == 8)) {
+      if (const Stmt shared_terms = with_vector_terms(*store, loop->var, extent)) return shared_terms;
     }
     const bool fenced =
         machine_.wants_schedule_fences && std::ranges::any_of(statements(loop->body), loads_fragments);
