@@ -12,5 +12,5 @@ install(TARGETS lanewise_runtime lanewise_compiler EXPORT lanewise INCLUDES DEST
 # The libraries have no public dependencies, so the list of targets is the whole package.
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/lanewise)
 install(EXPORT lanewise NAMESPACE lanewise:: FILE lanewiseConfig.cmake DESTINATION ${package_directory})
-write_basic_package_version_file(lanewiseConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(lanewiseConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lanewiseConfigVersion.cmake DESTINATION ${package_directory})

@@ -1,4 +1,4 @@
-"""Checks and times attention and other fused products beside PyTorch's best, on a CUDA GPU.
+"""Checks and times attention and other fused products beside PyTorch's best, on a GPU.
 
     python benchmarks/attention/run.py [--no-compile] [--out FILE] [WORD...]
 
@@ -13,7 +13,6 @@ import os
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -24,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from attention.contests import Contest, Tensors
 from attention.rows import groups
-from workloads.method import check, in_turns
+from workloads.method import beside_peers, check, device_for
 
 COLUMNS = {
     "workload": 34,
@@ -39,7 +38,6 @@ COLUMNS = {
     "workspace": 11,
 }
 """With their widths."""
-ROUNDS = 3
 
 
 def build(contest: Contest, target: str) -> tuple[lw.Kernel, int]:
@@ -72,14 +70,13 @@ def cells_of(contest: Contest, kernel: lw.Kernel, device: str, with_compiler: bo
     expected = contest.expected()
     outputs, repeats = run_twice(kernel, contest.inputs)
     rms, worst = errors_of("Lanewise", contest.sample(outputs), expected)
-    peers, errors = contest.peers(with_compiler), {}
+    peers, errors = contest.peers(with_compiler) if device != "cpu" else {}, {}
     for who, peer in peers.items():
         try:
             errors[who] = errors_of(who, contest.sample(peer()), expected, coarse=True)
         except Exception as error:
             print(f"{who} is left out of the next row: {error!r:.200}", file=sys.stderr)
-    runs = {"Lanewise": partial(kernel, *contest.inputs, *outputs)} | {who: peers[who] for who in errors}
-    times = in_turns(runs, ROUNDS)
+    times = beside_peers(kernel, [*contest.inputs, *outputs], {who: peers[who] for who in errors})
     cells = {
         "Lanewise": f"{times['Lanewise']:.1f}",
         "max error": f"{worst:.1e}",
@@ -102,7 +99,7 @@ def line_of(cells: Sequence[str]) -> str:
     return f"| {' | '.join([name.ljust(first), *map(str.rjust, figures, widths)])} |"
 
 
-def run(chosen: dict[tuple[str, str], Contest], target: str, device: str, with_compiler: bool) -> list[str]:
+def run(chosen: dict[tuple[str, str], Contest], target: str, with_compiler: bool) -> list[str]:
     """Prints the tables a row at a time, and gives their lines. It empties `chosen`, to free the data."""
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         builds = {key: pool.submit(build, contest, target) for key, contest in chosen.items()}
@@ -118,7 +115,7 @@ def run(chosen: dict[tuple[str, str], Contest], target: str, device: str, with_c
             show("", heading, "", line_of(list(COLUMNS)), rule)
         try:
             kernel, workspace = builds.pop((group, name)).result()
-            cells = cells_of(chosen.pop((group, name)), kernel, device, with_compiler)
+            cells = cells_of(chosen.pop((group, name)), kernel, device_for(target), with_compiler)
             cells |= {"workload": name, "workspace": str(workspace)}
             show(line_of([cells.get(column, "") for column in COLUMNS]))
         except Exception as error:
@@ -140,8 +137,9 @@ def main() -> int:
     }
     if not chosen:
         parser.error(f"no row's name contains any of {options.words}")
-    print(machine := f"{torch.cuda.get_device_name()}, with PyTorch {torch.__version__}.", flush=True)
-    lines = run(chosen, "cuda", "cuda", not options.no_compile)
+    target = lw.best_target()
+    print(machine := f"{lw.devices(target)[0].name}, with PyTorch {torch.__version__}.", flush=True)
+    lines = run(chosen, target, not options.no_compile)
     if options.out:
         options.out.write_text("\n".join(["# Attention timings", "", machine, *lines, ""]))
     return int(any("FAILED" in line or " NO |" in line for line in lines))

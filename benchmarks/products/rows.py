@@ -51,7 +51,7 @@ def random_products(seed: int, count: int) -> Rows:
         yield f"random {layout}, {m} x {n} x {depth}", partial(plain, m, n, depth, layout=layout)
 
 
-ROWS: dict[str, Callable[[], Row]] = {
+MAIN_ROWS: dict[str, Callable[[], Row]] = {
     "fp8, 8192 cubed": partial(scaled, 8192, 8192, 8192, "tensor"),
     "fp8, 8192 cubed, block scales": partial(scaled, 8192, 8192, 8192, "block"),
     **{f"4-bit, {m} x 28672 x 8192": partial(quantised, m, 28672, 8192) for m in (1, 16, 128)},
@@ -69,6 +69,9 @@ ROWS: dict[str, Callable[[], Row]] = {
     "tf32, 4096 cubed": partial(plain, 4096, 4096, 4096, lw.f32, "nn", "tf32"),
     "bf16, 3000 cubed": partial(plain, 3000, 3000, 3000, layout="nn"),
     "bf16, 600 x 2304 x 768": partial(plain, 600, 2304, 768),
+}
+ROWS = {
+    **MAIN_ROWS,
     **dict(layers("ResNet-50", 64, resnet_50())),
     **dict(layers("U-Net", 8, u_net())),
     **dict(random_products(int(os.environ.get("LANEWISE_SEED", "0")), 100)),

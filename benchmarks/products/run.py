@@ -1,4 +1,4 @@
-"""Checks and times products and convolutions beside PyTorch, on a CUDA GPU. Times are in microseconds."""
+"""Checks and times products and convolutions beside PyTorch, on the best GPU. Times are in microseconds."""
 
 import sys
 from pathlib import Path
@@ -9,4 +9,4 @@ from products.rows import ROWS
 from workloads.contest import main
 
 if __name__ == "__main__":
-    main(ROWS, __doc__)
+    sys.exit(main(ROWS, __doc__))

@@ -1,4 +1,4 @@
-"""Checks and times scans, scatters and time steps beside PyTorch, on a CUDA GPU. Times are in µs."""
+"""Checks and times scans, scatters and time steps beside PyTorch, on the best GPU. Times are in µs."""
 
 import sys
 from pathlib import Path
@@ -9,4 +9,4 @@ from scans.rows import ROWS
 from workloads.contest import main
 
 if __name__ == "__main__":
-    main(ROWS, __doc__)
+    sys.exit(main(ROWS, __doc__))

@@ -26,13 +26,13 @@ class Case:
     def program(self) -> kinds.Program:
         return self.kind(*(lw.size_var(f"n{d}") if d < self.free else n for d, n in enumerate(self.shape)))
 
-    def arrays(self) -> list[Any]:
+    def arrays(self, device: str = "cuda") -> list[Any]:
         """Random inputs, then an output full of NaN."""
         fixed = self.kind(*self.shape)
         torch.manual_seed(0)
         arrays = [
             torch.randn(
-                *t.shape, device="cuda", dtype=torch.bfloat16 if t.dtype == lw.bf16 else torch.float32
+                *t.shape, device=device, dtype=torch.bfloat16 if t.dtype == lw.bf16 else torch.float32
             )
             for t in fixed.arguments
         ]

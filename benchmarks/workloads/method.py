@@ -2,10 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
+
+import lanewise as lw
 
 Times = dict[str, float]
 """Microseconds, by contender."""
@@ -37,6 +40,19 @@ def in_turns(runs: dict[str, Callable[[], Any]], rounds: int = 5) -> Times:
     """Each one's median over several rounds, so that drift in the clocks falls on all alike."""
     timed = [{who: microseconds(run) for who, run in runs.items()} for _ in range(rounds)]
     return {who: statistics.median(times[who] for times in timed) for who in runs}
+
+
+def device_for(target: str) -> str:
+    """Where PyTorch keeps the data. Its ROCm builds also call their GPU "cuda"."""
+    own = "rocm" if torch.version.hip else "cuda"
+    return "cuda" if target == own and torch.cuda.is_available() else "cpu"
+
+
+def beside_peers(kernel: lw.Kernel, arrays: Sequence[Any], peers: dict[str, Callable[[], Any]]) -> Times:
+    """A kernel whose arrays are on the host is timed alone, and without its copies."""
+    if arrays[0].is_cuda:
+        return in_turns({"Lanewise": partial(kernel, *arrays)} | peers, 3)
+    return {"Lanewise": 1e6 * lw.measure(kernel, *arrays, warmup=1, repeats=5, flush_cache=True).median}
 
 
 def check(what: str, result: Any, expected: Any, coarse: bool = False) -> list[float]:

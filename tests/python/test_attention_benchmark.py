@@ -27,12 +27,6 @@ CONTESTS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def untimed(monkeypatch):
-    monkeypatch.setattr(run, "in_turns", lambda runs, rounds: dict.fromkeys(runs, 1.0))
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")  # PyTorch says why each GPU peer cannot run
 @pytest.mark.parametrize("name", CONTESTS)
 def test_a_row_matches_f64(name):
     cells = run.cells_of(CONTESTS[name], CONTESTS[name].build("host"), "cpu", with_compiler=False)

@@ -86,7 +86,8 @@ def test_dynamic_shapes_compile_once(name, device, log):
     model, example = models.TINY[name]()
     model = model.to(device).eval()
     ours, counts = compiled(model, dynamic=True), set()
-    for batch, length in ((3, 13), (5, 14), (7, 15)):
+    # PyTorch itself guards on a size that equals another, and on the parity of a pooled one.
+    for batch, length in ((5, 13), (6, 14), (7, 13)):
         x = torch.cat([example] * 4)[:batch, ..., :length].contiguous().to(device)
         with torch.no_grad():
             torch.testing.assert_close(ours(x), model(x), rtol=1e-3, atol=1e-4)

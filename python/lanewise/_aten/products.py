@@ -32,9 +32,10 @@ def multiply_and_add(
     site: Site, x: lw.Tensor, mat1: lw.Tensor, mat2: lw.Tensor, beta: Any, alpha: Any
 ) -> lw.Tensor:
     def element(at: list[Extent]) -> Any:
-        dtype = wide(site.dtype)
-        scaled = _product(mat1, mat2, at) * convert(alpha, dtype)
-        return scaled if beta == 0 else scaled + read(x, at) * convert(beta, dtype)
+        product = _product(mat1, mat2, at)
+        dtype = wide(product.dtype)
+        scaled = product * convert(alpha, dtype)
+        return scaled if beta == 0 else scaled + _factor(read(x, at)) * convert(beta, dtype)
 
     return site.result(element)
 
