@@ -31,7 +31,10 @@ ATTENTION_TILES = [(256, 64, 8), (128, 64, 4), (128, 32, 4), (128, 32, 8)]
 
 
 def instructions(assembly: str) -> list[str]:
-    return re.findall(r"^\t([a-z]\w+)", assembly.split("s_code_end")[0], re.MULTILINE)
+    """Those that every wave runs. A block that a branch may skip is for rare values, or for a few lanes."""
+    skipped = r"(?<=s_cbranch_execz )(\S+)\n(.*?(?=^\1:)|.*?(?=^\.LBB|\Z))"
+    usual = re.sub(skipped, "\n", assembly.split("s_code_end")[0], flags=re.MULTILINE | re.DOTALL)
+    return re.findall(r"^\t([a-z]\w+)", usual, re.MULTILINE)
 
 
 def multiply_adds(assembly: str) -> int:
@@ -40,7 +43,7 @@ def multiply_adds(assembly: str) -> int:
 
 
 def main_loop(assembly: str) -> str:
-    """Every block of the loop with the most matrix work, even one that is rarely taken."""
+    """The blocks of the loop with the most matrix work."""
     loops: dict[str, str] = {}
     for block in re.split(r"\n(?=\.LBB|; %bb\.)", assembly):
         if header := re.match(r"\.L(\w+):[^\t]*Loop Header", block) or re.search(r"Header=(\w+)", block):

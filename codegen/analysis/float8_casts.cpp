@@ -1,7 +1,5 @@
 #include "codegen/analysis/float8_casts.h"
 
-#include <limits>
-
 #include "ir/support/float8.h"
 #include "ir/visit.h"
 
@@ -19,12 +17,12 @@ Expr right(const Expr& bits, int count) { return binary(Op::Shr, bits, like(bits
 
 /// By way of f16, whose top byte f8e5m2 is.
 Expr widened(const Expr& narrow) {
-  const Expr bits = cast(u16, bitcast(u8, narrow));
-  if (narrow->dtype() == f8e5m2) return cast(f32, bitcast(f16, left(bits, 8)));
-  const Expr size = masked(bits, Float8Format::nan);
-  const Expr half = cast(f32, bitcast(f16, left(masked(bits, Float8Format::sign), 8) || left(size, 7)));
-  return select(eq(size, like(size, Float8Format::nan)), like(half, std::numeric_limits<double>::quiet_NaN()),
-                half * like(half, 1 << (format_of(f8e5m2).bias - format_of(f8e4m3).bias)));
+  const Expr top = left(cast(u16, bitcast(u8, narrow)), 8);
+  if (narrow->dtype() == f8e5m2) return cast(f32, bitcast(f16, top));
+  // The exponent gains a leading bit. Only NaN carries into that, and is then NaN in f16 too.
+  const Expr bits = masked(bitcast(u16, right(bitcast(i16, top), 1)), 0xbf80);
+  const Expr half = cast(f32, bitcast(f16, bits || masked(bits + like(bits, 0x80), 0x4000)));
+  return half * like(half, 1 << (format_of(f8e5m2).bias - format_of(f8e4m3).bias));
 }
 
 Expr narrowed(DType type, const Expr& value) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/llvm/packed.h"
 #include "ir/affine.h"
 #include "ir/support/error.h"
 
@@ -15,22 +16,6 @@ using llvm::Value;
 llvm::Align alignment(const ir::Buffer& buffer, const Expr& offset, ir::Type type) {
   // Lowering only forms vectors that are aligned, so that much holds even where the index does not show it.
   return llvm::Align(std::max(ir::alignment_of(buffer, offset), type.bytes()));
-}
-
-}  // namespace
-
-namespace {
-
-/// The x and y of a vector narrow(x * 0 + y), whose type both have. That is the same at any precision.
-ir::Exprs narrow_operands_of_probe(const Expr& e) {
-  if (e->op != Op::Cast || (e->dtype() != f16 && e->dtype() != bf16) || e->type.lanes == 1 ||
-      e->args[0]->op != Op::Fma)
-    return {};
-  const ir::Exprs& sum = e->args[0]->args;
-  const auto is_widened = [&](const Expr& x) { return x->op == Op::Cast && x->args[0]->type == e->type; };
-  return is_widened(sum[0]) && sum[1] == ir::zero(sum[1]->type) && is_widened(sum[2])
-             ? ir::Exprs{sum[0]->args[0], sum[2]->args[0]}
-             : ir::Exprs{};
 }
 
 }  // namespace
@@ -128,16 +113,11 @@ Emitted LlvmExpressions::emit_all(const ir::Exprs& operands, Values& values) {
 Emitted LlvmExpressions::compute(const Expr& e) {
   if (e->op == Op::Load) return {load(e), loop_depth_, true};
   Values operands;
-  if (const ir::Exprs narrow = target_.traits().has_narrow_fma ? narrow_operands_of_probe(e) : ir::Exprs{};
-      !narrow.empty()) {
-    Emitted result = emit_all(narrow, operands);
-    llvm::Type* bits = operands[0]->getType();
-    llvm::Type* type =
-        bits->getWithNewType(e->dtype() == f16 ? builder_.getHalfTy() : builder_.getBFloatTy());
-    result.value = builder_.CreateBitCast(
-        builder_.CreateFMA(builder_.CreateBitCast(operands[0], type), llvm::Constant::getNullValue(type),
-                           builder_.CreateBitCast(operands[1], type)),
-        bits);
+  std::vector<Expr> sources;
+  if (Value* packed = emit_packed(
+          e, target_, [&](const Expr& source) { return emit(sources.emplace_back(source)).value; })) {
+    Emitted result = emit_all(sources, operands);
+    result.value = packed;
     return result;
   }
   Emitted result = emit_all(e->args, operands);

@@ -34,6 +34,13 @@ llvm::Value* LlvmTarget::to_storage_float(DType type, llvm::Value* value) {
                                 value->getType()->getWithNewType(builder_.getInt16Ty()));
 }
 
+llvm::Value* LlvmTarget::narrow_fma(DType type, llvm::Value* a, llvm::Value* b, llvm::Value* c) {
+  llvm::Type* floats =
+      a->getType()->getWithNewType(type == f16 ? builder_.getHalfTy() : builder_.getBFloatTy());
+  for (llvm::Value** operand : {&a, &b, &c}) *operand = builder_.CreateBitCast(*operand, floats);
+  return builder_.CreateBitCast(builder_.CreateFMA(a, b, c), floats->getWithNewType(builder_.getInt16Ty()));
+}
+
 llvm::Function* LlvmTarget::begin_function(const std::string& name, llvm::ArrayRef<llvm::Type*> arguments) {
   auto* type = llvm::FunctionType::get(builder_.getVoidTy(), arguments, false);
   auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module_);

@@ -63,6 +63,7 @@ class LlvmTarget {
     bool has_scalar_base = false;   // global accesses take a uniform base and a 32-bit offset
     bool has_vector_sums = false;   // a matrix instruction's sums are one value, in neighbouring registers
     bool has_narrow_fma = false;    // of pairs of f16 or bf16
+    bool has_half_product = false;  // of pairs of f16
     bool has_float8 = false;        // conversions; if not, no Cast has such a type
     bool has_async_copy = false;    // if not, an AsyncCopy is a load and a store
     const char* device_scope = "";  // LLVM's name for all threads of the device, as the scope of an atomic
@@ -97,6 +98,12 @@ class LlvmTarget {
   virtual llvm::Value* from_half(llvm::Value* bits);
   virtual llvm::Value* from_float8(DType type, llvm::Value* bits);
   virtual llvm::Value* to_storage_float(DType type, llvm::Value* value);
+  /// Of the bits of vectors of f16 or bf16, if the traits allow it.
+  virtual llvm::Value* narrow_fma(DType type, llvm::Value* a, llvm::Value* b, llvm::Value* c);
+  /// `(word & mask) ^ flipped`
+  virtual llvm::Value* mask_and_flip(llvm::Value* word, uint32_t mask, uint32_t flipped) {
+    return builder_.CreateXor(builder_.CreateAnd(word, mask), flipped);
+  }
   virtual void schedule_fence() {}
   /// Comes before the body of each loop.
   virtual void begin_trip(const ir::For& /*loop*/) {}

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "dsl/recipes/fused_product.h"
+#include "ir/bounds.h"
 #include "ir/nest/choose_instruction.h"
 #include "ir/support/error.h"
 
@@ -59,9 +60,17 @@ class FusedTiles {
       if (is_paged()) tiling.keys = std::gcd(tiling.keys, product_.page);
     }
     std::erase_if(tilings, [&](const FusedTiling& tiling) {
-      return ring_bytes(tiling) > machine_.max_shared_bytes - 2048;
+      return ring_bytes(tiling) > machine_.max_shared_bytes - (keeps_rows_in_registers(tiling) ? 0 : 2048);
     });
     if (tilings.empty()) return false;
+    if (scope_ == ir::Scope::wave && !machine_.has_async_copy && machine_.max_registers <= 256) {
+      // What would spill goes last, with the least of it first.
+      constexpr int64_t roomy = 144;
+      std::ranges::stable_sort(tilings, {}, [&](const FusedTiling& tiling) {
+        const int64_t for_masks = is_masked() ? tiling.rows * tiling.keys / machine_.wave_size : 0;
+        return std::max(registers(tiling) + registers_ahead(tiling) + for_masks, roomy);
+      });
+    }
     const std::array<const char*, 3> knobs = {"fused_threads", "fused_waves", "fused_warpgroups"};
     const FusedTiling tiling = recipe_.choose_by_code(knobs[static_cast<size_t>(scope_)], tilings);
     return recipe_.attempt(
@@ -71,22 +80,42 @@ class FusedTiles {
  private:
   [[nodiscard]] size_t key_axis() const { return root_.reduced.back(); }
   [[nodiscard]] bool is_deep() const { return product_.depth > widest_row; }
+  [[nodiscard]] bool is_masked() const {
+    return ir::unmasked(root_.stage).mask != ir::boolean(true) ||
+           !ir::only_of_sizes(root_.stage.axes.back().extent);
+  }
   [[nodiscard]] bool is_paged() const { return product_.page > 0 && product_.page % 16 == 0; }
   [[nodiscard]] bool splits() const {
     return scope_ != ir::Scope::thread && product_.type == f32 && recipe_.precision == Precision::split;
+  }
+  /// Where fragments come from shared memory by ordinary loads, and that memory is scarce, a wave reads those
+  /// of its own rows once, from global memory, and they stay in its registers.
+  [[nodiscard]] bool keeps_rows_in_registers(const FusedTiling& tiling) const {
+    if (scope_ != ir::Scope::wave || machine_.max_registers <= 256 || size_of(product_.type) != 2 ||
+        row_count_ <= 32)
+      return false;
+    const int64_t words = tiling.rows * product_.depth * std::ssize(product_.scores) / 2 / machine_.wave_size;
+    // Past 256 threads, a thread has 256 registers. Masks take some, and so do addresses past 64 KiB.
+    const bool is_tight = tiling.groups > 4 && (is_masked() || machine_.max_shared_bytes > 64 << 10);
+    return !is_deep() && registers(tiling) + words <= (is_tight ? 120 : 144);
   }
   [[nodiscard]] int64_t depth_step() const {
     return scope_ == ir::Scope::warpgroup && !splits() ? 64 : scope_ == ir::Scope::thread ? 16 : 32;
   }
 
-  [[nodiscard]] int64_t ring_bytes(const FusedTiling& tiling) const {
+  [[nodiscard]] int64_t row_bytes() const {
     const int64_t length =
         is_deep() ? depth_step() : ir::round_up(std::max(product_.depth, product_.width), 16);
+    return length * (splits() ? 6 : size_of(product_.type));
+  }
+
+  [[nodiscard]] int64_t ring_bytes(const FusedTiling& tiling) const {
     int64_t rows = 0;
     for (const FusedProduct::Operand& operand : product_.operands)
-      rows += operand.is_streamed ? tiling.keys * tiling.buffers
-                                  : tiling.height() * (is_deep() ? tiling.buffers : 1);
-    const int64_t bytes = rows * length * (splits() ? 6 : size_of(product_.type));
+      rows += operand.is_streamed               ? tiling.keys * tiling.buffers
+              : keeps_rows_in_registers(tiling) ? 0
+                                                : tiling.height() * (is_deep() ? tiling.buffers : 1);
+    const int64_t bytes = rows * row_bytes();
     if (scope_ == ir::Scope::warpgroup) return bytes;
     const int64_t scores = scope_ == ir::Scope::thread
                                ? tiling.height() * tiling.keys * std::ssize(product_.scores) *
@@ -105,6 +134,14 @@ class FusedTiles {
                                                              : 0;
     return tiling.rows *
            (sums + partial_sums + tiling.keys * product_.products * (partial_sums > 0 ? 3 : 1) / 2) / threads;
+  }
+
+  /// Of one thread, for the next tiles on their way to shared memory.
+  [[nodiscard]] int64_t registers_ahead(const FusedTiling& tiling) const {
+    const int64_t streamed = std::ranges::count_if(product_.operands, &FusedProduct::Operand::is_streamed);
+    return tiling.buffers == 1
+               ? 0
+               : streamed * tiling.keys * row_bytes() / (4 * tiling.groups * machine_.wave_size);
   }
 
   [[nodiscard]] int64_t tiles(int64_t height) const {
@@ -155,6 +192,13 @@ class FusedTiles {
     std::vector<FusedTiling> tilings = {{4, 32, 64, 2}, {4, 16, 64, 2}, {4, 32, 32, 2},
                                         {4, 16, 32, 2}, {8, 16, 64, 2}, {4, 16, 128, 2},
                                         {2, 16, 32, 2}, {4, 16, 16, 2}, {2, 16, 16, 1}};
+    // Eight waves halve each one's share of the copies, and fill a processor that has room for one block.
+    const bool fits_twice = 2 * ring_bytes(tilings[0]) <= machine_.shared_per_processor;
+    for (const FusedTiling& tall : {FusedTiling{8, 32, 32, 2}, {8, 32, 64, 2}}) {
+      if (keeps_rows_in_registers(tall) && (tall.keys == 64 || !fits_twice) &&
+          tiles(tall.height()) >= 2 * machine_.processors)
+        tilings.insert(tilings.begin(), tall);
+    }
     std::erase_if(tilings, [&](const FusedTiling& tiling) {
       return registers(tiling) > 200 || (tiling.height() > 64 && tiles(64) < 2 * machine_.processors);
     });
@@ -251,11 +295,12 @@ class FusedTiles {
     return loops;
   }
 
-  void cache_operands(const Loop& tile, const Loop& step, int64_t buffers) const {
+  void cache_operands(const Loop& tile, const Loop& step, const FusedTiling& tiling) const {
     bool streams = false;
     std::unordered_set<ir::Buffer> cached;
     for (const auto& [tensor, is_streamed, summed_dimension] : product_.operands) {
       if (is_streamed && product_.page > 0 && !is_paged()) continue;  // each key lies where data says
+      if (!is_streamed && keeps_rows_in_registers(tiling)) continue;
       if (!cached.insert(tensor.buffer()).second) continue;
       const bool must_turn = scope_ == ir::Scope::wave && product_.type != f32 && !machine_.has_ldmatrix;
       s_.cache_shared(
@@ -264,7 +309,7 @@ class FusedTiles {
                               : std::vector<int>{}});
       streams |= is_streamed;
     }
-    if (streams && buffers > 1) s_.pipeline(step, static_cast<int>(buffers));
+    if (streams && tiling.buffers > 1) s_.pipeline(step, static_cast<int>(tiling.buffers));
   }
 
   void by_matrix_units(const FusedTiling& tiling) const {
@@ -292,7 +337,7 @@ class FusedTiles {
       s_.tensorize(own[0], precision);
     }
     if (product_.values) s_.tensorize(inner[0], precision);
-    cache_operands(tile, step, tiling.buffers);
+    cache_operands(tile, step, tiling);
     if (scope_ != ir::Scope::warpgroup) return;
     recipe_.require_windows(product_.type == f32 ? bf16 : product_.type, loops.tensor);
     if (product_.values && recipe_.choose("overlap", {1, 0}) == 1) {
@@ -341,7 +386,7 @@ class FusedTiles {
       s_.unroll(terms);
       if (is_deep()) step = outer;
     }
-    cache_operands(tile, step, tiling.buffers);
+    cache_operands(tile, step, tiling);
   }
 
   const Recipe& recipe_;

@@ -143,6 +143,7 @@ class MatrixProduct {
     const int64_t terms = form_.fuses_reduction ? root_.points(root_.reduced) : root_.extent(form_.depth);
     int64_t usual = ((in_warpgroups_ && !problem_.splits) || bytes >= 4 ? 128 : 64) / bytes;
     if (form_.unpacks(true) || form_.unpacks(false)) usual *= 2;
+    usual = std::max(usual, problem_.instruction_bytes() / size_of(type_));
     while (usual * bytes > 32 && terms > usual &&
            ir::round_up(terms, usual) > ir::round_up(terms, usual / 2) * 9 / 8)
       usual /= 2;

@@ -72,7 +72,8 @@ class CycleModel {
     if (problem_.splits) return words <= (problem_.in_warpgroups ? 64 * 128 : costs_.most_split_sums);
     const bool has_partial = form_.scaled_terms > 0 || (problem_.in_warpgroups && is_float8(problem_.type));
     // The largest tiles leave no room for wide operands, or for computing them.
-    const bool is_plain = size_of(problem_.type) <= 2 && !form_.unpacks(true) && !form_.unpacks(false);
+    const bool is_plain = size_of(problem_.type) <= 2 && problem_.type == form_.type &&
+                          problem_.instruction_bytes() <= 64 && !form_.unpacks(true) && !form_.unpacks(false);
     if (!problem_.in_warpgroups)
       return words * (has_partial ? 2 : 1) <= (is_plain && !has_partial ? costs_.most_wave_sums : 64 * 64);
     return words <= (has_partial ? 64 * 128 : 64 * 256);
@@ -86,6 +87,13 @@ class CycleModel {
 };
 
 }  // namespace
+
+int64_t MatrixProblem::instruction_bytes() const {
+  int64_t terms = 0;
+  for (const MatrixInstruction& instruction : recipe.machine.matrix_instructions)
+    terms = instruction.a.type == type ? std::max<int64_t>(terms, instruction.k) : terms;
+  return terms * size_of(type);
+}
 
 SideTile MatrixProblem::tile_of(const Axes& side, int64_t length) const {
   constexpr size_t most_axes = 4;

@@ -32,6 +32,8 @@ struct MatrixProblem {
   DType type;  // that the instructions take
   bool splits, in_warpgroups;
 
+  /// Of the terms that the deepest instruction takes from a row.
+  [[nodiscard]] int64_t instruction_bytes() const;
   /// The one that is least padded, and whose results lie in long enough runs.
   [[nodiscard]] SideTile tile_of(const Axes& side, int64_t length) const;
   /// By a model of their time, the fastest first.

@@ -79,6 +79,19 @@ class ChainSchedule {
            });
   }
 
+  /// As in quantised weights times a vector, where the vector would be most of what a thread loads.
+  [[nodiscard]] bool shares_its_widest_read() const {
+    const Link& head = chain_[0];
+    if (chain_.size() > 1 || head.outer.empty() || root().reads.empty() || !root().is_bounded()) return false;
+    const Read& own = *root().dominant_read();
+    return contains(own.axes, head.outer.back()) && std::ranges::any_of(root().reads, [&](const Read& read) {
+             const bool is_denser = size_of(read.buffer->dtype) * read.elements * problems_ >=
+                                    2 * size_of(own.buffer->dtype) * own.elements;
+             return !contains(read.axes, head.outer.back()) && !read.is_gather() &&
+                    without(read.axes, head.inner) != read.axes && is_denser;
+           });
+  }
+
   /// `lanes` problems for each thread, or fewer if a block could not exchange so many totals in shared
   /// memory.
   [[nodiscard]] int64_t exchangeable(int64_t lanes, int64_t threads) const {
@@ -109,11 +122,15 @@ class ChainSchedule {
 
   [[nodiscard]] Cover cover_for_rows() const {
     Cover cover = {.inner_lanes = lanes_along_row()};
-    if (all_problems_read_the_same())
+    if (const int64_t most = all_problems_read_the_same() ? 8 : shares_its_widest_read() ? 4 : 1; most > 1)
       cover.outer_lanes = recipe_.choose(
-          "rows", {power_of_two(problems_ / (8 * int64_t{recipe_.machine.processors}), 1, 8), 1, 4, 8});
+          "rows", {power_of_two(problems_ / (8 * int64_t{recipe_.machine.processors}), 1, most), 1, 4, 8});
     const int64_t groups = ir::ceil_div(problems_, cover.outer_lanes);
     cover.inner_threads = threads_for_row(cover.inner_lanes, groups);
+    // Each thread has more terms, so that exchanging its several totals costs no more for each term.
+    if (shares_its_widest_read() && cover.inner_threads > recipe_.machine.wave_size)
+      cover.inner_threads =
+          std::max<int64_t>(cover.inner_threads / cover.outer_lanes, recipe_.machine.wave_size);
     if (needs_wide_block(cover.inner_lanes)) cover.inner_threads = threads_for_wide_row(cover);
     cover.outer_threads = rows_for_block(cover.inner_threads, groups);
     choose_steps(cover, cover.inner_lanes > 1 ? 4 : 8);

@@ -49,6 +49,7 @@ class Hooks final : public codegen::LlvmTarget {
   Hooks(llvm::Module& module, const Machine& machine, int ptx_version)
       : LlvmTarget(module, {.global_space = 1,
                             .has_narrow_fma = machine.has_tma,
+                            .has_half_product = true,
                             .has_float8 = capability_of(machine) >= 90,
                             .has_async_copy = machine.has_async_copy,
                             .device_scope = "device"}),
@@ -130,6 +131,12 @@ class Hooks final : public codegen::LlvmTarget {
                            : LlvmTarget::to_storage_float(type, value);
   }
 
+  /// Left to itself, ptxas takes an instruction for each constant.
+  Value* mask_and_flip(Value* word, uint32_t mask, uint32_t flipped) override {
+    return pure_instruction("lop3.b32 $0, $1, $2, $3, 0x6a;", "=r,r,r,r",
+                            {word, number(mask), number(flipped)});
+  }
+
   void async_copy(Value* to, Value* from, int bytes, Value* valid) override {
     // Only 16-byte copies may bypass L1.
     if (valid == builder().getTrue()) {
@@ -184,10 +191,13 @@ class Hooks final : public codegen::LlvmTarget {
 
  private:
   /// LLVM's own intrinsic would fold a constant to other bits than the instruction gives.
-  Value* hardware_tanh(Value* x) {
-    auto* type = llvm::FunctionType::get(x->getType(), {x->getType()}, false);
+  Value* hardware_tanh(Value* x) { return pure_instruction("tanh.approx.f32 $0, $1;", "=f,f", {x}); }
+
+  /// Its result has the type of its first operand.
+  Value* pure_instruction(const char* text, const char* constraints, const Values& operands) {
+    auto* type = llvm::FunctionType::get(operands[0]->getType(), codegen::types_of(operands), false);
     llvm::CallInst* result =
-        builder().CreateCall(llvm::InlineAsm::get(type, "tanh.approx.f32 $0, $1;", "=f,f", false), {x});
+        builder().CreateCall(llvm::InlineAsm::get(type, text, constraints, false), operands);
     result->setDoesNotAccessMemory();
     result->setDoesNotThrow();
     result->addFnAttr(llvm::Attribute::WillReturn);

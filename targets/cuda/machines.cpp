@@ -94,6 +94,7 @@ std::vector<MatrixInstruction> matrix_instructions(int capability) {
   // Elsewhere they are no faster than ordinary arithmetic.
   if (capability == 80) table.push_back(mma_sync(f64, 1, 1));
   if (capability == 90) table.push_back(mma_sync(f64, 2));
+  if (capability >= 120) table.insert(table.end(), {mma_sync(f8e4m3, 2), mma_sync(f8e5m2, 2)});
   for (int n = 8; capability == 90 && n <= 256; n += 8) {
     for (const DType type : {f16, bf16, f32, i8, f8e4m3, f8e5m2}) {
       if (type != i8 || n <= 24 || n % 16 == 0)

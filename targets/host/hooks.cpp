@@ -1,5 +1,6 @@
 #include "targets/host/hooks.h"
 
+#include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/math.h"
 #include "ir/visit.h"
 #include "targets/host/driver/abi.h"
@@ -21,7 +22,14 @@ bool has_collectives(const ir::Launch& launch) {
 class Hooks final : public codegen::LlvmTarget {
  public:
   Hooks(llvm::Module& module, const Machine& machine)
-      : LlvmTarget(module, {.wave_size = machine.wave_size}) {}
+      : LlvmTarget(module, {.wave_size = machine.wave_size, .has_narrow_fma = machine.has_tma}) {}
+
+  /// Its uses have exact products, so a CPU needs neither the instruction nor a library.
+  llvm::Value* narrow_fma(DType type, llvm::Value* a, llvm::Value* b, llvm::Value* c) override {
+    codegen::LlvmArithmetic arithmetic(*this, 32);
+    for (llvm::Value** operand : {&a, &b, &c}) *operand = arithmetic.convert(*operand, type, f32);
+    return to_storage_float(type, builder().CreateFAdd(builder().CreateFMul(a, b), c));
+  }
 
   codegen::KernelFrame begin_kernel(const ir::Launch& launch,
                                     llvm::ArrayRef<llvm::Type*> arguments) override {

@@ -21,13 +21,6 @@ IntrinsicInst* as_extreme(Value* value) {
   return is_extreme && call->getType()->isFloatTy() ? call : nullptr;
 }
 
-/// Each step also goes into the vector that holds the totals of several rows, where the next overwrites it.
-const IntrinsicInst* next_step(IntrinsicInst& step) {
-  std::vector<llvm::User*> users(step.user_begin(), step.user_end());
-  std::erase_if(users, llvm::IsaPred<llvm::InsertElementInst>);
-  return users.size() == 1 ? as_extreme(users[0]) : nullptr;
-}
-
 Value* extreme_of(IntrinsicInst& last, const codegen::Values& values) {
   codegen::Builder builder(&last);
   Value* has_nan = builder.CreateFCmpUNO(values.front(), values.back());
@@ -54,7 +47,7 @@ void shorten_extremes(llvm::BasicBlock& block) {
     codegen::Values values;
     for (Value* operand : step->args())
       llvm::append_range(values, runs.contains(operand) ? runs[operand] : codegen::Values{operand});
-    const IntrinsicInst* next = next_step(*step);
+    const IntrinsicInst* next = step->hasOneUse() ? as_extreme(step->user_back()) : nullptr;
     if (next != nullptr && next->getParent() == &block && next->getIntrinsicID() == step->getIntrinsicID() &&
         values.size() < longest_run) {
       runs[step] = std::move(values);

@@ -35,6 +35,7 @@ class Hooks final : public codegen::LlvmTarget {
                             .global_space = 1,
                             .has_scalar_base = true,
                             .has_vector_sums = true,
+                            .has_half_product = true,
                             .device_scope = "agent"}),
         generation_(isa_version(machine) / 1000),
         is_rdna_(generation_ >= 10),

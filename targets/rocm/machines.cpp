@@ -104,6 +104,14 @@ MatrixInstruction as_sums_lie(MatrixInstruction deep) {
   return deep;
 }
 
+/// It has twice the rate of the shorter ones. A lane takes two runs of terms, so that its neighbours' loads
+/// lie side by side.
+MatrixInstruction deep_float8(DType operand) {
+  MatrixInstruction deep = sixteen_square("mfma.scale.f32.16x16x128.f8f6f4", operand, 128, 4);
+  deep.a.fragment = deep.b.fragment = {{{{16, 1, 0}, {4, 0, 16}}}, {{{16, 0, 1}, {2, 0, 64}}}};
+  return deep;
+}
+
 std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool may_flush) {
   const auto mfma = [](const std::string& suffix, DType operand, int k) {
     return sixteen_square("mfma." + suffix, operand, k, 4);
@@ -144,6 +152,8 @@ std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool m
             e5m2,
             twice(e4m3),
             twice(e5m2),
+            deep_float8(f8e4m3),
+            deep_float8(f8e5m2),
             doubles};
   }
   if (!name.starts_with("gfx11") && !name.starts_with("gfx12")) return {};

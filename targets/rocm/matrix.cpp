@@ -38,6 +38,15 @@ Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& t
                             const Values& b) {
   const MatrixInstruction& instruction = *statement.instruction;
   const llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID("llvm.amdgcn." + instruction.name);
+  if (llvm::StringRef(instruction.name).ends_with("f8f6f4")) {
+    // Constant scales of 0 select the form that has none.
+    Value *format = builder_.getInt32(instruction.a.type == f8e5m2 ? 1 : 0), *none = builder_.getInt32(0);
+    Value* sums = codegen::vector_of(builder_, totals);
+    return lanes_of(
+        builder_, builder_.CreateIntrinsic(sums->getType(), id,
+                                           {codegen::vector_of(builder_, a), codegen::vector_of(builder_, b),
+                                            sums, format, format, none, none, none, none}));
+  }
   const bool is_wmma = instruction.name.starts_with("wmma");
   llvm::Type* operand =
       !is_wmma ? llvm::Intrinsic::getType(builder_.getContext(), id)->getParamType(0)

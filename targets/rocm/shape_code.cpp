@@ -146,18 +146,41 @@ void broadcast_where_used(llvm::BasicBlock& block) {
   }
 }
 
-/// LLVM 22 takes a mask of the sign bits in a pair of words for a float's modifier, and can crash on it.
-void mask_lane_by_lane(llvm::Instruction& mask) {
+/// Logic on vectors goes better a word at a time. LLVM takes a long vector of 16-bit lanes apart for it. And
+/// LLVM 22 takes a mask of the sign bits in a pair of words for a float's modifier, and can crash on that.
+void mask_word_by_word(llvm::Instruction& mask) {
   const auto is_sign_mask = [](const Value* operand) {
     return match(operand, m_CombineOr(pattern::m_SignMask(), pattern::m_MaxSignedValue()));
   };
-  if (!mask.isBitwiseLogicOp() || !mask.getType()->isVectorTy() || !mask.getType()->isIntOrIntVectorTy(32) ||
-      llvm::none_of(mask.operands(), is_sign_mask))
+  llvm::Type* type = mask.getType();
+  if (!mask.isBitwiseLogicOp() || !type->isVectorTy()) return;
+  const uint64_t bits = type->getPrimitiveSizeInBits();
+  if (type->isIntOrIntVectorTy(32) ? llvm::none_of(mask.operands(), is_sign_mask)
+                                   : !type->isIntOrIntVectorTy(16) || bits % 64 != 0)
     return;
   codegen::Builder builder(&mask);
-  mask.replaceAllUsesWith(codegen::lane_by_lane(
-      builder, {mask.getOperand(0), mask.getOperand(1)},
-      [&](const codegen::Values& lanes) { return builder.CreateNAryOp(mask.getOpcode(), lanes); }));
+  llvm::Type* words = llvm::FixedVectorType::get(builder.getInt32Ty(), bits / 32);
+  Value* masked = codegen::lane_by_lane(
+      builder,
+      {builder.CreateBitCast(mask.getOperand(0), words), builder.CreateBitCast(mask.getOperand(1), words)},
+      [&](const codegen::Values& lanes) { return builder.CreateNAryOp(mask.getOpcode(), lanes); });
+  mask.replaceAllUsesWith(builder.CreateBitCast(masked, type));
+}
+
+/// Each step of a reduction also goes into the vector that holds the totals of several rows, where the next
+/// overwrites it. That use would keep two maxima from becoming one instruction.
+void drop_overwritten_lane(llvm::Instruction& write) {
+  const auto as_write = [](Value* value) { return llvm::dyn_cast<llvm::InsertElementInst>(value); };
+  for (llvm::InsertElementInst* later = as_write(&write); later != nullptr;) {
+    llvm::InsertElementInst* earlier = as_write(later->getOperand(0));
+    if (earlier == nullptr || !earlier->hasOneUse()) return;
+    if (earlier->getOperand(2) == write.getOperand(2)) {
+      later->setOperand(0, earlier->getOperand(0));
+      earlier->eraseFromParent();
+      return;
+    }
+    later = earlier;
+  }
 }
 
 }  // namespace
@@ -166,6 +189,7 @@ void shape_code(llvm::Module& module, const Machine& machine) {
   const bool keeps_nan = machine.name == "gfx950" || machine.name.starts_with("gfx12");
   for (llvm::Function& function : module) {
     for (llvm::BasicBlock& block : function) {
+      for (llvm::Instruction& instruction : block) drop_overwritten_lane(instruction);
       move_whole_words(block);
       if (!keeps_nan) shorten_extremes(block);
     }
@@ -178,7 +202,7 @@ void shape_code(llvm::Module& module, const Machine& machine) {
       const bool multiplies = llvm::any_of(llvm::make_pointer_range(block), is_mfma);
       for (llvm::Instruction& instruction : llvm::make_early_inc_range(block)) {
         if (ties_sums && accumulates(instruction)) sums.push_back(&instruction);
-        mask_lane_by_lane(instruction);
+        mask_word_by_word(instruction);
         keep_scalar_base(instruction, multiplies);
       }
     }

@@ -162,15 +162,18 @@ class MmaExpansion {
     const Expr k = step_ * shape_.k + slots.point[1];
     Stmt body = make(Store{
         fragments, {first + slots.number}, select(lt(k, mma_.k->var->extent), value, zero(value->type))});
-    const bool converts =
-        std::ranges::any_of(loads_in(value), [](const Expr& read) { return is_distributed(read->buffer); });
+    const bool converts = std::ranges::any_of(loads_in(value), [&](const Expr& read) {
+      const bool is_packed = is_integer(read->dtype()) || is_float8(read->dtype());
+      return is_distributed(read->buffer) ||
+             (is_packed && read->buffer->space == Space::shared && size_of(value->dtype()) == 2);
+    });
     tiles_.allow_in_slots(step_);
     body = tiles_.in_registers(
         body, {{side.var, slots.point_by_bits[0]}, {mma_.k, step_ * shape_.k + slots.point_by_bits[1]}},
         mma_.scope);
     body = substitute(body, {{side.var, minimum(slots.point[0], side.var->range.high)},
                              {mma_.k, minimum(k, mma_.k->range.high)}});
-    // Narrowing a pair of sums takes one instruction.
+    // Conversions take pairs of values at a time.
     return slots.loops(body, converts && !slots.digits.empty());
   }
 
