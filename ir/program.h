@@ -104,6 +104,7 @@ struct Launch {
   std::vector<FallBack> fall_backs;
   std::vector<Narrowing> narrowings;
   std::vector<Recomputation> recomputations;
+  std::vector<Launch> parts;  // if it joins several, each of which has its own range of blocks
 
   [[nodiscard]] int threads() const { return block[0] * block[1] * block[2]; }
 };

@@ -91,7 +91,10 @@ xla::Error* handle(xla::CallFrame* frame) {
 
 void bind_xla(py::module_& module) {
   module.def("_xla_handlers", [] {
-    const auto capsule = [](auto* handler) { return py::capsule(reinterpret_cast<void*>(handler)); };
+    const auto capsule = [](decltype(&handle<DeviceKind::host>) handler) {
+      void* address = reinterpret_cast<void*>(handler);
+      return py::capsule(address);
+    };
     return py::dict("cpu"_a = capsule(handle<DeviceKind::host>), "CUDA"_a = capsule(handle<DeviceKind::cuda>),
                     "ROCM"_a = capsule(handle<DeviceKind::rocm>));
   });

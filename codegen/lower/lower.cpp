@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "codegen/analysis/vector_access.h"
+#include "codegen/lower/join_launches.h"
 #include "codegen/lower/pass_monitor.h"
 #include "ir/bounds.h"
 #include "ir/plan/recurrences.h"
@@ -110,6 +111,7 @@ class Lowering {
       program_.launches.push_back(lower(index, *stage, nest));
     }
     for (const Repetition& repetition : plan_.repetitions) add_loop(repetition, nests);
+    join_launches(program_, machine_);
     verify(program_);
     return std::move(program_);
   }

@@ -122,6 +122,21 @@ int64_t peak_workspace(const ir::Program& program, const HostValues& values) {
   return static_cast<int64_t>(std::clamp(std::ranges::max(changes), 0.0, 0x1p62));
 }
 
+/// A sample of the blocks of a joined launch would miss its small parts.
+Sample sample_parts(const ir::Launch& launch, const Machine& machine, const HostValues& values,
+                    int64_t cache) {
+  if (launch.parts.empty()) return sample(launch, machine, values, cache);
+  Sample all;
+  for (ir::Launch part : launch.parts) {
+    part.name = launch.name;
+    Sample own = sample(part, machine, values, cache);
+    all.operations += own.operations;
+    all.f64_operations += own.f64_operations;
+    std::ranges::move(own.accesses, std::back_inserter(all.accesses));
+  }
+  return all;
+}
+
 void add_launch(Report& report, const ir::Launch& launch, const MachineCode& code, const HostValues& values) {
   const Machine& machine = report.machine;
   const int cluster = ir::wide_block::blocks_for(launch.block[0]);
@@ -134,7 +149,7 @@ void add_launch(Report& report, const ir::Launch& launch, const MachineCode& cod
     usage.blocks *= static_cast<double>(std::max<int64_t>(host_value(extent, values), 0));
   find_occupancy(usage, machine);
 
-  Sample seen = sample(launch, machine, values, cache_share(usage, machine));
+  Sample seen = sample_parts(launch, machine, values, cache_share(usage, machine));
   usage.operations = seen.operations + seen.matrix_operations;
   usage.matrix_operations = seen.matrix_operations;
   usage.peak_flops = peak_flops_for(seen, machine);
@@ -142,6 +157,7 @@ void add_launch(Report& report, const ir::Launch& launch, const MachineCode& cod
   add_traffic(usage, seen.accesses, values);
   usage.main_loop = code.main_loop;
   if (code.outside_loops) usage.issue_slots = issue_slots(*code.outside_loops, usage, seen.accesses, machine);
+  usage.issue_slots /= static_cast<double>(std::max<size_t>(launch.parts.size(), 1));
   const Floors floors = floors_of(usage, machine);
   // Arithmetic takes issue slots too, so they are to blame only where they far outnumber it.
   usage.bound = floors.issue > std::max(1.5 * floors.compute, floors.memory) ? "issue"

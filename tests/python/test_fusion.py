@@ -44,6 +44,39 @@ def test_adam_in_place_is_one_launch_with_no_copy(run):
     check((p, m, v), new_p, new_m, new_v)
 
 
+def test_adam_over_many_tensors_is_one_launch(run):
+    steps = [adam(n) for n in (5000, 7, 300, 1, 1024, 33, 2049)]
+    ins, outs = (
+        [x for arguments, _ in steps for x in arguments[part]] for part in (slice(4), slice(4, None))
+    )
+    in_place = {new: old for _, pairs in steps for new, old in pairs.items()}
+    report = lw.build(ins + outs, "cuda:sm_90", in_place=in_place).report(ptxas=False)
+    assert (len(report.launches), report.bytes) == (1, pytest.approx(7 * 4 * 8414, rel=0.05))
+    arrays = data(ins, len(ins))
+    expected = []
+    for p, g, m, v in zip(*[iter(arrays)] * 4, strict=True):
+        new_m, new_v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g
+        expected += [p - new_m / (np.sqrt(new_v) + 1e-3), new_m, new_v]
+    written = tuple(x for n, x in enumerate(arrays) if n % 4 != 1)
+    run(lw.Schedule(ins + outs, in_place), *arrays, *written)
+    check(written, *expected)
+
+
+def test_launches_that_depend_on_each_other_are_not_joined(run):
+    chain = inputs((900,), "X")
+    for n in range(6):
+        chain.append(lw.compute((890 - 10 * n,), lambda i, last=chain[-1]: last[i] - last[i + 10], "Y"))
+    s = lw.Schedule(chain)
+    for stage in chain[1:]:
+        for loop, axis in zip(s.split(s.loops(stage)[0], 64), (lw.block_x, lw.thread_x), strict=True):
+            s.bind_thread(loop, axis)
+    assert launches(s) == (6, 0)
+    expected = data(chain, 1)
+    for _ in range(6):
+        expected.append(expected[-1][:-10] - expected[-1][10:])
+    check(run(s, expected[0]), *expected[1:])
+
+
 def test_results_that_overwrite_each_others_inputs(run):
     A, B = inputs((70,), "A B")
     a, b = lw.compute((70,), lambda i: (B[i], A[i] + B[i]), ["a", "b"])
