@@ -2,8 +2,8 @@
 
     python benchmarks/amd/run.py [WORD...]
 
-A product's figure is the number of other instructions in its main loop for each 16 x 16 x 16 matrix product. A
-row kernel's is all of a thread's instructions for each element. Triton's is the lowest of some tilings that
+A product's figure is the number of other instructions in its main loop for each 16 x 16 x 16 matrix product.
+A row kernel's is all of a thread's instructions for each element. Triton's is the lowest of some tilings that
 do not spill.
 """
 
