@@ -231,6 +231,7 @@ struct Mma {
   /// Where terms count, in terms of k and of m or n. That side's operand is zero elsewhere; the other is not.
   Expr mask = boolean(true);
   bool starts_from_zero = false;
+  bool may_round = false;  // f32 factors, to tf32
 };
 
 /// Combines a tuple across the threads that differ only along `axes`, and leaves the result with each of

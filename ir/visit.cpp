@@ -116,7 +116,7 @@ void for_each_operand(Statement& statement, const Handle& handle) {
     auto& [coordinates, element] = statement;
     for_each_operand(element, handle);
   } else if constexpr (is_one_of<Statement, Mma>) {
-    auto& [m, n, k, accumulator, a, b, scope, mask, starts_from_zero] = statement;
+    auto& [m, n, k, accumulator, a, b, scope, mask, starts_from_zero, may_round] = statement;
     each(accumulator, a, b, mask);
   } else if constexpr (is_one_of<Statement, AllReduce>) {
     auto& [reducer, registers, axes, lane_bits, prefixes] = statement;

@@ -413,8 +413,8 @@ bool schedule_fused_product(const Recipe& recipe, const FusedProduct& product) {
     return false;
   const bool is_f32 = product.type == f32;
   const DType type = is_f32 && recipe.precision == Precision::split ? bf16 : product.type;
-  const bool has_units =
-      recipe.machine.costs.matrix_product.is_worthwhile && !(is_f32 && recipe.precision == Precision::exact);
+  const bool has_units = recipe.machine.costs.matrix_product.is_worthwhile &&
+                         (!is_f32 || ir::takes_f32(recipe.machine, recipe.precision));
   for (const ir::Scope scope : {ir::Scope::warpgroup, ir::Scope::wave}) {
     const bool suits = scope == ir::Scope::wave || (type != f32 && by_threads.row_count() > 32);
     if (has_units && suits && ir::has_instruction(recipe.machine, type, scope) &&

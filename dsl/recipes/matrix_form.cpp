@@ -25,14 +25,14 @@ class Reading {
     form_.fuses_reduction = stage.extent(form_.depth) < shortest_reduction;
   }
 
-  std::optional<MatrixForm> run(Precision precision) {
+  std::optional<MatrixForm> run(bool takes_f32) {
     const ir::Exprs terms = bare_terms(stage_.stage);
     for (const ir::Axis& axis : stage_.stage.axes) {
       if (axis.var->range.high == 0) single_[axis.var] = 0;
     }
     form_.sums = std::ssize(terms);
     for (size_t n = 0; n < terms.size(); ++n) {
-      std::optional<ir::Factors> factors = factors_of(terms[n], precision);
+      std::optional<ir::Factors> factors = factors_of(terms[n], takes_f32);
       if (!ir::sums_element(*stage_.stage.reducer, n) || !factors || !add_product(*factors)) return {};
     }
     if (std::min(stage_.points(form_.rows), stage_.points(form_.columns)) < shortest_side) return {};
@@ -58,7 +58,7 @@ class Reading {
  private:
   [[nodiscard]] const ir::Expr& var(size_t axis) const { return stage_.stage.axes[axis].var; }
 
-  std::optional<ir::Factors> factors_of(const ir::Expr& term, Precision precision) {
+  std::optional<ir::Factors> factors_of(const ir::Expr& term, bool takes_f32) {
     for (int64_t run = 128; run >= shortest_reduction; run /= 2) {
       const ir::Expr &k = var(form_.depth), in_run = ir::loop_variable("term", run);
       const ir::Substitution parted = {{k, ir::loop_variable("run", k->var->extent) * run + in_run}};
@@ -71,8 +71,7 @@ class Reading {
       if (factors) return factors;
     }
     const auto is_wide = [](const ir::Expr& factor) { return ir::before_widening(factor)->dtype() == f32; };
-    if (precision == Precision::exact || term->op != ir::Op::Mul || !std::ranges::all_of(term->args, is_wide))
-      return {};
+    if (!takes_f32 || term->op != ir::Op::Mul || !std::ranges::all_of(term->args, is_wide)) return {};
     return ir::Factors{term->args[0], term->args[1]};
   }
 
@@ -168,10 +167,10 @@ std::optional<MatrixForm> as_matrix_product(const Schedule& schedule, const Stru
   if (!machine.costs.matrix_product.is_worthwhile || !stage.stage.reducer || ir::ordered_axis(stage.stage) ||
       !stage.is_bounded() || stage.points(stage.reduced) < shortest_reduction)
     return {};
-  std::optional<MatrixForm> form = Reading(schedule, stage).run(precision);
-  if (!form) return {};
-  const DType type = form->type == f32 && precision == Precision::split ? bf16 : form->type;
-  return ir::has_instruction(machine, ir::instruction_type(machine, type, ir::Scope::wave), ir::Scope::wave)
+  std::optional<MatrixForm> form = Reading(schedule, stage).run(ir::takes_f32(machine, precision));
+  if (!form || form->type == f32) return form;
+  return ir::has_instruction(machine, ir::instruction_type(machine, form->type, ir::Scope::wave),
+                             ir::Scope::wave)
              ? form
              : std::nullopt;
 }

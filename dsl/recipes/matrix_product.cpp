@@ -255,8 +255,8 @@ bool schedule_matrix_product(const Recipe& recipe) {
   const double taps = real(root.points(without(root.reduced, {form->depth})));
   const bool is_wanted = splits || (rows * columns / (rows + columns) * taps >= 384 &&
                                     rows * columns * real(root.points(root.reduced)) > 4e8);
-  const bool converts =
-      form->type == f32 && recipe.choose("convert", {is_wanted ? 1 : 0, is_wanted ? 0 : 1}) == 1;
+  const bool converts = form->type == f32 && recipe.precision != Precision::exact &&
+                        recipe.choose("convert", {is_wanted ? 1 : 0, is_wanted ? 0 : 1}) == 1;
   if (splits && (!converts || machine.matrix_flops <= machine.flops)) return false;
   for (const ir::Scope scope : {ir::Scope::warpgroup, ir::Scope::wave}) {
     const bool in_warpgroups = scope == ir::Scope::warpgroup;

@@ -22,8 +22,8 @@ Value dot(const MatrixShape& shape, Value total, const Value* a, const Value* b)
     if (shape.a.type == i8) {
       total.bits += a[k].bits * b[k].bits;
     } else {
-      real += shape.a.type == f32 ? round_to_tf32(a[k].real()) * round_to_tf32(b[k].real())
-                                  : seen(a[k].real(), shape.a.type) * seen(b[k].real(), shape.a.type);
+      real += shape.rounds_to_tf32() ? round_to_tf32(a[k].real()) * round_to_tf32(b[k].real())
+                                     : seen(a[k].real(), shape.a.type) * seen(b[k].real(), shape.a.type);
     }
   }
   if (shape.c.type == f64) return Value::of({.real = real}, f64);

@@ -67,13 +67,18 @@ std::string obstacle(const Mma& mma, const MatrixInstruction& instruction) {
 }
 
 [[noreturn]] void refuse_type(const Mma& mma, const Machine& machine) {
-  const auto name = [](DType type) { return type == f32 ? std::string_view("tf32") : name_of(type); };
+  if (mma.a[0]->dtype() == f32 && has_instruction(machine, f32, Scope::wave)) {
+    throw Refusal(
+        fmt::format("the factors of {} are f32, which no matrix instruction of {} multiplies exactly; "
+                    "cast them to f16 or bf16, or allow precision=\"tf32\" or \"split\"",
+                    mma.accumulator->buffer->tensor, machine.name));
+  }
   std::set<std::string_view> types;
   for (const MatrixInstruction& instruction : machine.matrix_instructions)
-    types.insert(name(instruction.a.type));
+    types.insert(instruction.rounds_to_tf32() ? "tf32" : name_of(instruction.a.type));
   throw Refusal(
       fmt::format("tensorize of {} needs matrix instructions for {}, and there are {}",
-                  mma.accumulator->buffer->tensor, name(mma.a[0]->dtype()),
+                  mma.accumulator->buffer->tensor, name_of(mma.a[0]->dtype()),
                   types.empty() ? "none" : fmt::format("only those for {}", fmt::join(types, ", "))));
 }
 
@@ -107,6 +112,12 @@ bool has_instruction(const Machine& machine, DType operand, Scope scope) {
   });
 }
 
+bool takes_f32(const Machine& machine, Precision precision) {
+  if (precision == Precision::exact)
+    return std::ranges::any_of(machine.matrix_instructions, &MatrixShape::is_exact_f32);
+  return has_instruction(machine, precision == Precision::split ? bf16 : f32, Scope::wave);
+}
+
 DType instruction_type(const Machine& machine, DType operand, Scope scope) {
   const bool is_known =
       has_instruction(machine, operand, scope) || has_instruction(machine, operand, Scope::wave);
@@ -114,6 +125,7 @@ DType instruction_type(const Machine& machine, DType operand, Scope scope) {
 }
 
 double cost_of_product(const Machine& machine, DType operand) {
+  if (operand == f32 && takes_f32(machine, Precision::exact)) return machine.matrix_flops / machine.flops;
   // Where there are such instructions, they have twice the rate of ordinary arithmetic.
   return operand == f64 ? machine.matrix_flops / (2 * machine.f64_flops) : size_of(operand) / 2.0;
 }
@@ -154,7 +166,9 @@ InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, boo
   std::optional<InstructionChoice> best;
   std::string first_mismatch;
   for (const MatrixInstruction& instruction : machine.matrix_instructions) {
-    if (instruction.a.type != type || instruction.issuer != scope) continue;
+    if (instruction.a.type != type || instruction.issuer != scope ||
+        (instruction.rounds_to_tf32() && !mma.may_round))
+      continue;
     for (const Mma* oriented : {&mma, &turned}) {
       if (const std::string reason = obstacle(*oriented, instruction); !reason.empty()) {
         if (first_mismatch.empty()) first_mismatch = reason;

@@ -26,6 +26,8 @@ bool fits_warpgroups(const Mma& mma, const Machine& machine, DType operand);
 
 /// Whether the machine multiplies `operand` by instructions of that scope.
 bool has_instruction(const Machine& machine, DType operand, Scope scope);
+/// Whether it has instructions for f32 factors at that precision.
+bool takes_f32(const Machine& machine, Precision precision);
 /// The type in which it multiplies `operand` there: that one, or f16 for 8-bit floats that it has no
 /// instruction for.
 DType instruction_type(const Machine& machine, DType operand, Scope scope);

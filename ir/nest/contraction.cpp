@@ -146,13 +146,7 @@ void Contraction::add_products(const Expr& term) {
   }
   if (type != other)
     refuse(fmt::format("one factor is {} and the other {}; cast one of them", name_of(type), name_of(other)));
-  if (stage_.precision == Precision::exact) {
-    throw Refusal(fmt::format("the factors of {} are f32, which no matrix instruction multiplies exactly; "
-                              "cast them to f16 or bf16, or "
-                              "allow precision=\"tf32\" or \"split\"",
-                              stage_.name),
-                  loops_[0].planned.id);
-  }
+  mma_.may_round = stage_.precision != Precision::exact;
   if (!stage_.pieces) return;
   const Exprs a = pieces_of(term->args[0]), b = pieces_of(term->args[1]);
   // Smallest first. The three that are left out come to less than 2^-23 of the product.

@@ -12,7 +12,7 @@
 // Matrix instructions as plain data, which lowering, the interpreter and the host all read.
 namespace lanewise {
 
-/// How matrix instructions may treat f32 operands: not at all, rounded to 11 bits, or as sums of three bf16.
+/// How matrix instructions may treat f32 operands: as they are, rounded to 11 bits, or as sums of three bf16.
 enum class Precision : uint8_t { exact, tf32, split };
 
 constexpr std::string_view name_of(Precision precision) {
@@ -81,7 +81,7 @@ enum class MbarrierAction : uint8_t {
 struct MatrixOperand {
   enum class Place : uint8_t { registers, shared };
 
-  DType type = f16;  // f32 is first rounded to tf32, unless this is the accumulator
+  DType type = f16;
   Place place = Place::registers;
   Fragment fragment;           // in registers; in shared memory, it has TMA's swizzle
   bool may_transpose = false;  // in shared memory, k may run across the tile's rows
@@ -100,6 +100,9 @@ struct MatrixShape {
   Completion completion = Completion::immediate;
   bool flushes_subnormals = false;  // of its operands and its results
   int most_terms = 0;               // if not 0, it keeps too few bits to add up more of them
+  bool is_exact_f32 = false;        // any other instruction on f32 first rounds its factors to tf32
+
+  [[nodiscard]] constexpr bool rounds_to_tf32() const { return a.type == f32 && !is_exact_f32; }
 };
 
 /// The type in which instructions add up products of `factor`.

@@ -79,7 +79,8 @@ class MatrixUnit final : public codegen::LlvmMatrixUnit {
         shape.c.fragment,
         shape.k,
         static_cast<int16_t>(shape.a.type),
-        shape.flushes_subnormals};
+        shape.flushes_subnormals,
+        shape.is_exact_f32};
     const std::string bytes(reinterpret_cast<const char*>(&multiply), sizeof multiply);
     llvm::GlobalVariable*& constant = descriptions_[bytes];
     if (constant == nullptr) {

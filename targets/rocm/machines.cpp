@@ -122,19 +122,22 @@ std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool m
                           more_bytes = mfma("i32.16x16x32.i8", i8, 32);
   MatrixInstruction doubles = mfma("f64.16x16x4f64", f64, 4);
   doubles.c.fragment = {{{{16, 0, 1}, {4, 1, 0}}}, {{{4, 4, 0}}}};  // its groups take the rows in turn
-  if (name == "gfx908") return {half, mfma("f32.16x16x8bf16", bf16, 8), bytes};
+  // Four in a row, so that a lane's terms fill a 128-bit load.
+  MatrixInstruction singles = mfma("f32.16x16x4f32", f32, 16);
+  singles.is_exact_f32 = true;
+  if (name == "gfx908") return {half, mfma("f32.16x16x8bf16", bf16, 8), bytes, singles};
   if (name == "gfx90a") {
     // Its f16 and bf16 instructions flush subnormals. The f32 one does not, and takes a quarter of k.
     if (!may_flush)
-      return {mfma("f32.16x16x4f32", f16, 16), mfma("f32.16x16x4f32", bf16, 16), bytes, doubles};
-    std::vector<MatrixInstruction> table = {half, brain, twice(half), twice(brain), bytes, doubles};
+      return {mfma("f32.16x16x4f32", f16, 16), mfma("f32.16x16x4f32", bf16, 16), bytes, singles, doubles};
+    std::vector<MatrixInstruction> table = {half, brain, twice(half), twice(brain), bytes, singles, doubles};
     for (MatrixInstruction& instruction : table)
       instruction.flushes_subnormals = size_of(instruction.a.type) == 2;
     return table;
   }
   // Its 8-bit floats are of other formats.
   if (name == "gfx942")
-    return {half, brain, more_bytes, doubles, twice(half), twice(brain), twice(more_bytes)};
+    return {half, brain, more_bytes, singles, doubles, twice(half), twice(brain), twice(more_bytes)};
   if (name == "gfx950") {
     const MatrixInstruction deep_half = mfma("f32.16x16x32.f16", f16, 32),
                             deep_brain = mfma("f32.16x16x32.bf16", bf16, 32),
@@ -154,6 +157,7 @@ std::vector<MatrixInstruction> matrix_instructions(std::string_view name, bool m
             twice(e5m2),
             deep_float8(f8e4m3),
             deep_float8(f8e5m2),
+            singles,
             doubles};
   }
   if (!name.starts_with("gfx11") && !name.starts_with("gfx12")) return {};

@@ -54,11 +54,11 @@ Values MatrixUnit::multiply(const ir::MatrixMultiply& statement, const Values& t
           ? llvm::FixedVectorType::get(builder_.getInt32Ty(), a.size())
           : llvm::FixedVectorType::get(
                 instruction.a.type == f16 ? builder_.getHalfTy() : builder_.getInt16Ty(), 2 * a.size());
-  if (operand->isFloatTy()) {
+  if (operand->isFloatTy() && instruction.a.type != f32) {
     return lanes_of(builder_, multiply_widened(builder_, id, instruction.a.type,
                                                codegen::vector_of(builder_, totals), a, b));
   }
-  // A row of the table may stand for two instructions, which take the words in turn.
+  // A row of the table may stand for several instructions, which take the words in turn.
   const size_t words = operand->getPrimitiveSizeInBits() / a[0]->getType()->getPrimitiveSizeInBits();
   Value* sums = codegen::vector_of(builder_, totals);
   for (size_t first = 0; first < a.size(); first += words) {

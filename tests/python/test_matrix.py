@@ -47,7 +47,7 @@ def test_precision_is_a_keyword_of_tensorize_and_of_build(precision, least, most
 
 
 def test_f32_needs_a_precision_that_exists():
-    with pytest.raises(lw.ScheduleError, match="f32, which no matrix instruction multiplies exactly"):
-        tensorized(product(lw.f32))
+    with pytest.raises(lw.BuildError, match="f32, which no matrix instruction of sm_90 multiplies exactly"):
+        lw.build(tensorized(product(lw.f32)), "cuda:sm_90")
     with pytest.raises(lw.ScheduleError, match='"exact", "tf32" or "split"'):
         tensorized(product(lw.f32), precision="fast")

@@ -21,7 +21,8 @@ struct Multiply {
   std::array<Factor, 2> factors;
   ir::Fragment totals;
   int32_t depth;
-  int16_t type, flushes_subnormals;
+  int16_t type;
+  int8_t flushes_subnormals, is_exact_f32;
 };
 static_assert(std::has_unique_object_representations_v<Multiply>, "kernels hold its bytes");
 

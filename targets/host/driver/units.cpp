@@ -20,11 +20,11 @@ thread_local int32_t lanes_offered;
 
 void join_wave(Thread* thread) { thread->shuffle(thread, 0, 0); }
 
-double read(DType type, const void* base, int64_t byte) {
+double read(const Multiply& multiply, const void* base, int64_t byte) {
+  const auto type = static_cast<DType>(multiply.type);
   const ir::Scalar value = ir::read_scalar(type, static_cast<const std::byte*>(base) + byte);
-  return type == i8    ? static_cast<double>(value.integer)
-         : type == f32 ? ir::round_to_tf32(value.real)
-                       : value.real;
+  if (type == i8) return static_cast<double>(value.integer);
+  return type == f32 && multiply.is_exact_f32 == 0 ? ir::round_to_tf32(value.real) : value.real;
 }
 
 /// What the instruction takes a number of `type` for.
@@ -48,7 +48,7 @@ std::vector<double> factor_of(const Thread& thread, const Multiply& multiply, si
       for (int slot = 0; slot < fragment.slots(); ++slot) {
         const auto [row, k] = fragment.element(first_thread(thread, multiply) + lane, slot);
         matrix[row * multiply.depth + k] =
-            seen(multiply, read(type, offered[lane].factors[which], slot * size), type);
+            seen(multiply, read(multiply, offered[lane].factors[which], slot * size), type);
       }
     }
     return matrix;
@@ -58,7 +58,7 @@ std::vector<double> factor_of(const Thread& thread, const Multiply& multiply, si
   for (int n = 0; n < std::ssize(matrix); ++n) {
     const int row = n / multiply.depth, k = n % multiply.depth;
     matrix[n] =
-        read(type, thread.shared,
+        read(multiply, thread.shared,
              transposed != 0 ? swizzle.locate(start, k, row * size) : swizzle.locate(start, row, k * size));
   }
   return matrix;

@@ -43,10 +43,20 @@ Matrix outer_product(const Placing& setup, Precision precision, const Matrix& va
 }
 
 TEST(MatrixPrecision, F32IsRefusedUnlessAllowed) {
-  expect_error<ScheduleError>([] { tensorized(matmul(64, 64, 64, {f32})); },
-                              {"tensorize(i2)", "f32", "\"tf32\"", "\"split\""});
+  expect_error<BuildError>([] { build(tensorized(matmul(64, 64, 64, {f32})), "cuda:sm_90"); },
+                           {"C are f32", "sm_90", "\"tf32\"", "\"split\""});
   EXPECT_THAT(build(matmul(512, 512, 512, {f32}), "cuda:sm_90").source("asm"),
               ::testing::Not(::testing::HasSubstr("mma")));
+}
+
+TEST(MatrixPrecision, CdnaMultipliesF32Exactly) {
+  const Matrix values = {1, 1 + 0x1p-20F, 0x1.fffffep0F, 0x1.abcdeep-90F, 0x1p-140F};
+  const Matrix c = outer_product({"host:gfx942", warp}, Precision::exact, values);
+  EXPECT_THAT(Matrix(c.begin(), c.begin() + 5), ::testing::ElementsAreArray(values));
+  for (const char* target : {"rocm:gfx908", "rocm:gfx90a", "rocm:gfx942", "rocm:gfx950"}) {
+    EXPECT_THAT(build(matmul(512, 512, 512, {f32}), target).source("asm"),
+                ::testing::ContainsRegex("v_mfma_f32_16x16x4_?f32"));
+  }
 }
 
 TEST(MatrixPrecision, Tf32RoundsAndSplitKeepsEveryBit) {
