@@ -210,6 +210,8 @@ class LaunchVerifier {
                 copy.box.back() * copy.tile->type.bytes() == tma_swizzle_of(copy.tile->buffer).row_bytes,
             "a box that TMA cannot move");
     require(copy.is_store || copy.mbarrier.defined(), "a TMA load has no mbarrier");
+    require(!copy.is_store || (copy.shape.back() * copy.tile->type.bytes())->congruence.divisor() % 16 == 0,
+            "a TMA store writes past the end of a row");
     require(!copy.is_store || writable_.contains(copy.tensor->buffer), "an input is written");
     check_operands();
   }

@@ -151,3 +151,20 @@ def test_pitched_and_permuted_arrays_keep_their_vectors(view, monkeypatch, capfd
     np.testing.assert_array_equal(kernel(x), x + 1)
     accesses = re.findall(r"\b[XY]\[.*?\]", capfd.readouterr().err)
     assert [access.endswith(":+ 4]") for access in accesses] == [True, True]
+
+
+@pytest.mark.parametrize(("columns", "by_tma"), [(248, True), (250, False)])
+def test_tma_stores_only_rows_that_end_on_16_bytes(columns, by_tma, monkeypatch, capfd):
+    A, B = lw.placeholder((256, 64), lw.f16, "A"), lw.placeholder((columns, 64), lw.f16, "B")
+    k = lw.reduce_axis(64, "k")
+    C = lw.compute((256, columns), lambda i, j: lw.cast(lw.sum(A[i, k] * B[j, k], k), lw.f16), "C")
+    kernel = lw.build([A, B, C], "host:sm_90")
+    a, b, wider = (
+        whole(256, 64, dtype=np.float16),
+        whole(columns, 64, dtype=np.float16),
+        np.ones((256, 256), np.float16),
+    )
+    monkeypatch.setenv("LANEWISE_PRINT_PASSES", "use_tma")
+    kernel(a, b, wider[:, :columns])
+    assert bool(re.search(r"tma_box\(C.*\) = ", capfd.readouterr().err)) == by_tma
+    np.testing.assert_array_equal(wider, np.hstack([a @ b.T, np.ones((256, 256 - columns))]))

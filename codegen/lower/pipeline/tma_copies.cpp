@@ -117,6 +117,12 @@ TmaCopies as_tma_copies(const Copy& copy, const Nest& nest, const StorageMap& te
         .obstacle = fmt::format("the tile's rows may not start on 16-byte boundaries of {}", tensor->name),
         .advice = "Pad the array's rows to a multiple of 16 bytes."};
   }
+  // It writes a row's last 16 bytes whole, and the padding of a pitched array may be someone else's data.
+  if (is_store && !is_multiple(first.shape.back(), widest_lanes(flat->dtype))) {
+    return {.obstacle = fmt::format("TMA stores 16 bytes at a time, and the rows of {} may end within those",
+                                    tensor->name),
+            .advice = "Make its last extent a multiple of 16 bytes."};
+  }
   return {panels_of(first, tile)};
 }
 
