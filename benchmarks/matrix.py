@@ -184,9 +184,15 @@ def main() -> None:
         fused(4096, 4096, 4096)
         fused(4093, 4099, 4091)
     if "shapes" in wanted:
-        for size in (256, 512, 1024, 2048):
+        for size in (256, 512, 1024, 1536, 2048):
             plain(size, size, size)
-        for shape in ((16, 4096, 4096), (128, 4096, 4096), (8192, 8192, 256), (256, 256, 32768)):
+        for shape in (
+            (16, 4096, 4096),
+            (128, 4096, 4096),
+            (4096, 128, 4096),
+            (8192, 8192, 256),
+            (256, 256, 32768),
+        ):
             plain(*shape)
     if "f32" in wanted:
         single_precision(4096)

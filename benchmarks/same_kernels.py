@@ -3,7 +3,7 @@
     python benchmarks/same_kernels.py record FOLDER     # with the build from before the change
     python benchmarks/same_kernels.py compare FOLDER    # with the build from after it
 
-The kernels are those of the benchmarks: every workload, the matrix products and the hand schedules. The code
+The kernels are those of the benchmarks: workloads, attention, scans, products and hand schedules. The code
 that is compared is the final one: PTX, AMD assembly and OpenCL C. Words after the folder select the kernels
 whose file names contain them. `compare` prints the start of each difference, and fails if there is one.
 """
@@ -20,7 +20,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent / "workloads"))
 
 import matrix
+from attention.rows import main_rows
 from cases import CASES
+from products.rows import MAIN_ROWS
+from scans.rows import ROWS
 from schedules import sgemm_schedule
 
 import lanewise as lw
@@ -42,6 +45,11 @@ def corpus() -> Iterator[tuple[str, list[str], Callable[[str], lw.Kernel]]]:
     yield "tf32 product", MATRIX_TARGETS[:2], partial(lw.build, in_f32, precision="tf32")
     by_hand = matrix.hopper_schedule(matrix.define(4096, 4096, 4096))
     yield "bf16 product by hand", MATRIX_TARGETS[:1], partial(lw.build, by_hand)
+    for name, contest in main_rows().items():
+        yield f"attention {name}", MATRIX_TARGETS[: 1 if name == "hand schedule" else None], contest.build
+    for rows, targets in (ROWS, OTHER_TARGETS), (MAIN_ROWS, MATRIX_TARGETS):
+        for name, make in rows.items():
+            yield name, targets, make().build
 
 
 def kernels(words: list[str]) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,6 @@ def sgemm_schedule(
     depth: Size,
     height: int = 4,
     patch: tuple[int, int] = (4, 8),
-    tile_depth: int = 8,
 ) -> lw.Schedule:
     """The schedule of sgemm_schedule.h, step for step. Its SgemmTiling explains the parameters."""
     A, B = lw.placeholder((rows, depth), lw.f32, "A"), lw.placeholder((depth, columns), lw.f32, "B")
@@ -22,7 +21,7 @@ def sgemm_schedule(
     i, j, k = s.loops(C)
     bi, wi, vi, ti, ii = s.split(i, [None, 32 // height // patch[0], height, patch[0], 4])
     bj, wj, vj, tj, jj = s.split(j, [None, 8 * height // patch[1], 2, patch[1], 4])
-    ko, ki = s.split(k, tile_depth)
+    ko, ki = s.split(k, 8)
     s.reorder(bi, bj, wi, wj, ti, tj, ko, ki, vi, ii, vj, jj)
     s.bind_thread(bi, lw.block_y)
     s.bind_thread(bj, lw.block_x)

@@ -47,4 +47,11 @@ std::optional<Window> hull(const std::optional<Window>& a, const std::optional<W
 
 Expr in_bounds(const Buffer& buffer, std::span<const Expr> indices);
 
+/// An integer as an index, clamped to the range that it is known to have.
+inline Expr index_below(const Expr& end, const Expr& integer) {
+  return maximum(minimum(cast(DType::index, integer), end - 1), 0);
+}
+/// How many values a loop's variable may take.
+inline int64_t most_trips(const Expr& var) { return var->range.high + 1; }
+
 }  // namespace lanewise::ir

@@ -12,6 +12,9 @@ void for_each_node(const Expr& e, const std::function<void(const Expr&)>& visit)
 void for_each_node(const Stmt& s, const std::function<void(const Expr&)>& visit);
 void for_each_node(const Exprs& list, const std::function<void(const Expr&)>& visit);
 bool has_node(const Expr& e, const std::function<bool(const Expr&)>& is_wanted);
+inline bool has_reduction(const Expr& e) {
+  return has_node(e, [](const Expr& node) { return node->op == Op::Reduce; });
+}
 /// Calls `visit` on `s` and on every statement in it, in program order.
 void for_each_stmt(const Stmt& s, const std::function<void(const Stmt&)>& visit);
 /// The expressions that `s` itself evaluates, and the statements directly in it.

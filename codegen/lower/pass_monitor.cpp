@@ -2,21 +2,15 @@
 
 #include <fmt/format.h>
 
-#include <cstdlib>
-
 #include "ir/printer.h"
 #include "ir/scopes.h"
+#include "ir/support/environment.h"
 #include "ir/support/error.h"
 
 namespace lanewise::codegen {
 namespace {
 
 using namespace ir;
-
-std::string setting(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 /// The variables that stand for a thread's place, before and after it is mapped to the grid.
 ExprSet positions_of(const LaunchLowering& lowering) {
@@ -33,8 +27,8 @@ ExprSet positions_of(const LaunchLowering& lowering) {
 }  // namespace
 
 PassMonitor::PassMonitor()
-    : printed_passes_(setting("LANEWISE_PRINT_PASSES")),
-      verifies_(!setting("LANEWISE_VERIFY_PASSES").empty()) {}
+    : printed_passes_(environment("LANEWISE_PRINT_PASSES")),
+      verifies_(!environment("LANEWISE_VERIFY_PASSES").empty()) {}
 
 bool PassMonitor::prints(std::string_view pass) const {
   return printed_passes_ == "all" ||

@@ -10,7 +10,7 @@
 // with its companion. An example shows the code before a pass, then `=>`, then the code after it.
 namespace lanewise::codegen {
 
-// On the whole plan, in plan/.
+// On the whole plan, mostly in plan/.
 
 /// How a variant sees the run-time sizes: each is a multiple of a variable about which more is known.
 struct SizeFacts {

@@ -7,7 +7,7 @@
 namespace lanewise::codegen {
 
 /// OpenCL C 1.2, with a kernel for each launch. A kernel has its launch's name, which must be no word of the
-/// language (see opencl_names.h), and takes, in this order:
+/// language (see names.h), and takes, in this order:
 /// - a cl_mem for each of Launch::buffers;
 /// - each of Launch::parameters: an index in the launch's index_bits, any other in its size in memory;
 /// - unless Assumptions::packed, a cl_long for each of Launch::buffers: the bytes from the start of the

@@ -50,7 +50,7 @@ ir::Expr shortened(ir::Expr extent, const ir::Expr& var, const ir::Exprs& axes, 
     // Another condition may be what makes a read safe.
     const bool is_extent = bound.defined() && !ir::uses_any(bound, axes) &&
                            (conditions.size() == 1 || !bound->reads_memory) && bound->range.high >= 0 &&
-                           !ir::has_node(bound, [](const ir::Expr& e) { return e->op == Op::Reduce; });
+                           !ir::has_reduction(bound);
     if (is_extent) extent = reduce_axis(Expr(ir::minimum(extent, bound)), var->var->name).extent();
     if (!is_extent) mask = mask && condition;
   }

@@ -146,9 +146,10 @@ class Collisions {
         dsl::start_definition(shape, Names(std::vector{name_ + "_starts_run", name_ + "_run"}));
     const DType type = is_storage_float(base_.dtype()) ? f32 : base_.dtype();
     const ir::ReducerRef plain = ir::simple_reducer(op, type);
-    ir::Substitution point =
-        ir::zip(points_, ir::unravelled(below(count_, ir::load(sorted.positions.buffer(), {0, runs.axes[0]})),
-                                        extents_of(points_)));
+    ir::Substitution point = ir::zip(
+        points_,
+        ir::unravelled(ir::index_below(count_, ir::load(sorted.positions.buffer(), {0, runs.axes[0]})),
+                       extents_of(points_)));
     point.merge(ir::zip(columns_, std::span(runs.axes).subspan(1)));
     runs.values = {differs(runs.axes[0], runs.axes[0] - 1),
                    ir::select(counts(runs.axes[0]), ir::cast(type, ir::substitute(writes_.value, point)),
@@ -160,7 +161,7 @@ class Collisions {
     const ir::Expr p = ir::loop_variable(points_[0]->var->name, count_);
     Writes ends = {columns_, writes_.indices, {}, counts(p) && differs(p, p + 1)};
     ends.axes.insert(ends.axes.begin(), p);
-    const ir::Exprs key = ir::unravelled(below(masked_, key_at(p)), key_shape_);
+    const ir::Exprs key = ir::unravelled(ir::index_below(masked_, key_at(p)), key_shape_);
     auto coordinate = key.begin();
     for (ir::Expr& index : ends.indices)
       index = std::ranges::count(columns_, index) > 0 ? index : *coordinate++;
@@ -169,11 +170,6 @@ class Collisions {
   }
 
  private:
-  /// Data as an index, with the range that it is known to have.
-  static ir::Expr below(const ir::Expr& end, const ir::Expr& data) {
-    return ir::maximum(ir::minimum(ir::cast(DType::index, data), end - 1), 0);
-  }
-
   /// As one row. A masked point has a key past all others.
   [[nodiscard]] Tensor keys() const {
     const ir::Exprs shape = {1, count_};

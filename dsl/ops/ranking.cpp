@@ -10,17 +10,13 @@
 namespace lanewise::ops {
 namespace {
 
-DType key_type(DType type) {
-  return size_of(type) == 8 ? u64 : size_of(type) == 4 ? u32 : size_of(type) == 2 ? u16 : u8;
-}
-
-Expr top_bit(DType type) { return cast(uint64_t{1} << (8 * size_of(type) - 1), key_type(type)); }
+Expr top_bit(DType type) { return cast(uint64_t{1} << (8 * size_of(type) - 1), ir::unsigned_like(type)); }
 
 /// The two zeros have one key, and so have all NaNs.
 Expr key_of(const Expr& x) {
   const DType type = x.dtype();
   if (type == bool_) return cast(x, u8);
-  const Expr bits = bitcast(x, key_type(type)), sign = top_bit(type);
+  const Expr bits = bitcast(x, ir::unsigned_like(type)), sign = top_bit(type);
   if (!is_float(type)) return is_signed(type) ? bits ^ sign : bits;
   return select(isnan(x), sign | ~sign, select(x < 0, ~bits, bits | sign));
 }
@@ -152,7 +148,7 @@ Ranked top_k(const Tensor& x, int64_t k, int axis) {
       [&](const Expr& row, const Expr& i) {
         Expr found = is_kept ? least[0](row) : least[0](row, i);
         for (size_t n = 1; n < least.size(); ++n) found = select(i == n, least[n](row), found);
-        return Tuple{~cast(found >> 32, key_type(x.dtype())), cast(cast(found, u32), i64)};
+        return Tuple{~cast(found >> 32, ir::unsigned_like(x.dtype())), cast(cast(found, u32), i64)};
       },
       "top_k");
 }

@@ -4,6 +4,7 @@
 
 #include "dsl/recipes/recipes.h"
 #include "dsl/recipes/structure.h"
+#include "dsl/schedule/stage_edits.h"
 #include "dsl/schedule/staging.h"
 #include "ir/plan/queries.h"
 #include "ir/support/error.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "dsl/schedule/staging.h"
+#include "dsl/schedule/stage_edits.h"
 #include "ir/bounds.h"
 #include "ir/nest/contraction.h"
 #include "ir/reducer_structure.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dsl/schedule/staging.h"
+#include "dsl/schedule/stage_edits.h"
 #include "ir/affine.h"
 #include "ir/nest/choose_instruction.h"
 #include "ir/nest/factors.h"
@@ -13,8 +13,7 @@ namespace lanewise::dsl {
 namespace {
 
 using Path = ProductOperand::Path;
-
-constexpr int64_t shortest_side = 8, shortest_reduction = 16;
+using ir::shortest_reduction, ir::shortest_side;
 
 class Reading {
  public:

@@ -3,6 +3,7 @@
 
 #include "dsl/recipes/matrix_form.h"
 #include "dsl/recipes/product_axes.h"
+#include "dsl/schedule/stage_edits.h"
 #include "dsl/schedule/staging.h"
 #include "ir/visit.h"
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "dsl/schedule/edit.h"
+#include "dsl/schedule/stage_edits.h"
 #include "dsl/schedule/staging.h"
 #include "ir/bounds.h"
 #include "ir/printer.h"
@@ -30,7 +31,7 @@ void check_can_be_balanced(const Stage& stage, const Loop& loop, int64_t parts) 
         fmt::format("{} must be the only axis of a plain reduction that no step has changed", loop.name));
   }
   const ir::Expr& extent = stage.axes.back().extent;
-  if (!extent->reads_memory || ir::has_node(extent, [](const ir::Expr& e) { return e->op == Op::Reduce; })) {
+  if (!extent->reads_memory || ir::has_reduction(extent)) {
     throw Refusal(fmt::format("the extent of {} must be read from a tensor, but is {}; use rfactor",
                               loop.name, ir::brief(extent)));
   }
@@ -122,11 +123,8 @@ class Balancing {
   }
 
   [[nodiscard]] Stage add_up_lengths() const {
-    const ir::Expr row = ir::loop_variable("row", row_count_), total = ir::variable("total", {i64});
-    Stage made = dsl::stage_of_values(stage_.name + "_ends", {row}, {total});
-    made.axes[0].kind = ir::AxisKind::ordered;
-    made.scan = {ir::simple_reducer(Op::Add, i64), {ir::substitute(length_, at_row(row))}, {total}};
-    return made;
+    const ir::Expr row = ir::loop_variable("row", row_count_);
+    return dsl::running_sum(stage_.name + "_ends", {row}, ir::substitute(length_, at_row(row)), i64);
   }
 
   /// For each part: the row that it lies in, or -1, and its first term there.

@@ -6,7 +6,7 @@
 #include "dsl/language/size_checks.h"
 #include "dsl/schedule/edit.h"
 #include "dsl/schedule/online_reduction.h"
-#include "dsl/schedule/staging.h"
+#include "dsl/schedule/stage_edits.h"
 #include "ir/bounds.h"
 #include "ir/printer.h"
 #include "ir/visit.h"

@@ -4,6 +4,7 @@
 
 #include "dsl/language/prints.h"
 #include "dsl/schedule/edit.h"
+#include "dsl/schedule/stage_edits.h"
 #include "dsl/schedule/staging.h"
 #include "ir/bounds.h"
 #include "ir/printer.h"
@@ -80,17 +81,10 @@ ir::Exprs place_of(const Stage& stage, const ir::Expr& reduction) {
 }
 
 Stage stage_for(const ir::Expr& reduction, const ir::Exprs& place, const std::string& name) {
-  ir::Exprs axes, shape;
-  for (const ir::Expr& index : place) {
-    shape.push_back(index->var->extent);
-    axes.push_back(ir::loop_variable(index->var->name, shape.back()));
-  }
-  if (shape.size() > ir::limits::rank || ir::has_too_many_elements(shape)) {
-    throw Refusal(
-        fmt::format("its results would have shape {}, past the limit of {} dimensions or {} elements",
-                    ir::to_string(shape), ir::limits::rank, ir::limits::extent));
-  }
-  const ir::Buffer buffer = ir::make_buffer({.name = name, .dtype = reduction->dtype(), .shape = shape});
+  ir::Exprs axes;
+  for (const ir::Expr& index : place) axes.push_back(ir::loop_variable(index->var->name, index->var->extent));
+  const ir::Buffer buffer =
+      ir::make_buffer({.name = name, .dtype = reduction->dtype(), .shape = dsl::shape_along(name, axes)});
   return dsl::make_stage(buffer, axes, ir::substitute(reduction, ir::zip(place, axes)));
 }
 

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "dsl/schedule/edit.h"
+#include "dsl/schedule/stage_edits.h"
 #include "dsl/schedule/staging.h"
+#include "ir/bounds.h"
 #include "ir/search.h"
 #include "ir/visit.h"
 
@@ -16,26 +18,15 @@ using ir::Exprs;
 using ir::Refusal;
 using ir::Stage;
 
-ir::Expr below(const ir::Expr& end, const ir::Expr& index) {
-  return ir::maximum(ir::minimum(ir::cast(DType::index, index), end - 1), 0);
-}
-
-Stage running_count(const std::string& name, const Exprs& axes, const ir::Expr& term, DType type) {
-  const ir::Expr total = ir::variable("total", {type});
-  Stage stage = dsl::stage_of_values(name, axes, {total});
-  stage.axes.back().kind = ir::AxisKind::ordered;
-  stage.scan = {ir::simple_reducer(ir::Op::Add, type), {ir::cast(type, term)}, {total}};
-  return stage;
-}
-
 /// The first position of `list`, a rising row of `length` counts, whose count is above `count`.
 ir::Expr first_above(const Stage& list, Exprs row, const ir::Expr& length, const ir::Expr& count) {
   row.emplace_back();
-  return below(length, ir::partition_point(length->range.high, [&](const ir::Expr& position) {
-                 row.back() = position;
-                 return ir::lt(position, length) &&
-                        ir::le(dsl::results_at(list, row)[0], ir::cast(list.results[0].buffer->dtype, count));
-               }));
+  return ir::index_below(length, ir::partition_point(length->range.high, [&](const ir::Expr& position) {
+                           row.back() = position;
+                           return ir::lt(position, length) &&
+                                  ir::le(dsl::results_at(list, row)[0],
+                                         ir::cast(list.results[0].buffer->dtype, count));
+                         }));
 }
 
 }  // namespace
@@ -61,14 +52,14 @@ Tensor Schedule::group_rows(const Loop& loop, int tile) {
                       loop.name, dsl::RowKey::most_values));
     }
     const ir::Expr row = stage.axes[axis].var, rows = stage.axes[axis].extent,
-                   own = below(key->values, key->index);
+                   own = ir::index_below(key->values, key->index);
     const DType type = rows->range.high <= ir::highest(i32).integer / 2 ? i32 : i64;
     const ir::Expr value = ir::loop_variable("key", key->values);
-    const Stage ranks = running_count(stage.name + "_rank", {value, row}, ir::eq(own, value), type);
+    const Stage ranks = dsl::running_sum(stage.name + "_rank", {value, row}, ir::eq(own, value), type);
     const ir::Expr members = dsl::results_at(ranks, {value, rows - 1})[0];
     const Stage ends =
-        running_count(stage.name + "_ends", {value},
-                      (members + ir::constant(type, tile - 1.0)) / ir::constant(type, tile), type);
+        dsl::running_sum(stage.name + "_ends", {value},
+                         (members + ir::constant(type, tile - 1.0)) / ir::constant(type, tile), type);
     const auto first_slot = [&](const ir::Expr& of) {
       return ir::select(ir::lt(0, of), dsl::results_at(ends, {of - 1})[0] * ir::constant(type, tile),
                         ir::zero({type}));
@@ -78,7 +69,7 @@ Tensor Schedule::group_rows(const Loop& loop, int tile) {
     const ir::Expr group = ir::loop_variable("group", tiles), member = ir::loop_variable(loop.name, tile);
     Stage keys = dsl::stage_of_values(stage.name + "_key", {group},
                                       {ir::cast(type, first_above(ends, {}, key->values, group))});
-    const ir::Expr shared_key = below(key->values, dsl::results_at(keys, {group})[0]);
+    const ir::Expr shared_key = ir::index_below(key->values, dsl::results_at(keys, {group})[0]);
     Stage sources = dsl::stage_of_values(
         stage.name + "_row", {group, member},
         {ir::cast(type, first_above(ranks, {shared_key}, rows,
@@ -89,7 +80,7 @@ Tensor Schedule::group_rows(const Loop& loop, int tile) {
     Exprs axes = ir::spatial_variables(stage);
     axes[axis] = member;
     axes.insert(axes.begin(), group);
-    const ir::Expr source = below(rows, dsl::results_at(sources, {group, member})[0]);
+    const ir::Expr source = ir::index_below(rows, dsl::results_at(sources, {group, member})[0]);
     Exprs values;
     for (const ir::Result& made : stage.results)
       values.push_back(ir::substitute(made.value, {{row, source}}));
@@ -99,7 +90,7 @@ Tensor Schedule::group_rows(const Loop& loop, int tile) {
     grouped.totals = stage.totals;
     grouped.terms = ir::substitute(stage.terms, {{key->index, shared_key}, {row, source}});
 
-    const ir::Expr slot = below(
+    const ir::Expr slot = ir::index_below(
         tiles * tile, first_slot(own) + dsl::results_at(ranks, {own, row})[0] - ir::constant(type, 1.0));
     axes[0] = slot / tile;
     axes[axis + 1] = slot % tile;

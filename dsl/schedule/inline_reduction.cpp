@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dsl/schedule/edit.h"
+#include "dsl/schedule/stage_edits.h"
 #include "dsl/schedule/staging.h"
 #include "ir/visit.h"
 

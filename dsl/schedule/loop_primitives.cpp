@@ -6,7 +6,7 @@
 
 #include "dsl/schedule/edit.h"
 #include "dsl/schedule/online_reduction.h"
-#include "dsl/schedule/staging.h"
+#include "dsl/schedule/stage_edits.h"
 #include "ir/support/error.h"
 
 namespace lanewise {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "dsl/language/size_checks.h"
-#include "dsl/schedule/staging.h"
+#include "dsl/schedule/stage_edits.h"
 #include "ir/fused_product.h"
 #include "ir/reducer_structure.h"
 #include "ir/support/limits.h"

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "dsl/schedule/edit.h"
-#include "dsl/schedule/staging.h"
+#include "dsl/schedule/stage_edits.h"
 #include "ir/affine.h"
 #include "ir/bounds.h"
 #include "ir/masks.h"

@@ -191,7 +191,7 @@ class Schedule {
   [[nodiscard]] Schedule unscheduled() const;
   /// The same schedule, for recipes to complete as if run-time sizes were these. Throws BuildError.
   [[nodiscard]] Schedule expecting(const Sizes& sizes) const;
-  /// For some of its calls alone, on tensors of its own; open if the steps taken do not allow that.
+  /// For some of its calls alone, on tensors of its own; empty if the steps taken do not allow that.
   [[nodiscard]] std::optional<Schedule> narrowed_to(const dsl::Calls& calls) const;
   [[nodiscard]] const ir::Plan& plan() const;
 

@@ -6,7 +6,7 @@
 #include "dsl/language/size_checks.h"
 #include "dsl/schedule/edit.h"
 #include "dsl/schedule/reduce_across_sequences.h"
-#include "dsl/schedule/staging.h"
+#include "dsl/schedule/stage_edits.h"
 #include "ir/plan/cooperation.h"
 #include "ir/visit.h"
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/bounds.h"
 #include "ir/nest/matrix_tiles.h"
 #include "ir/plan/queries.h"
 #include "ir/printer.h"
@@ -13,8 +14,6 @@
 
 namespace lanewise::ir {
 namespace {
-
-int64_t extent_of(const Expr& var) { return var->range.high + 1; }
 
 Mma turn(Mma mma) {
   std::swap(mma.m, mma.n);
@@ -53,9 +52,9 @@ std::string obstacle(const Mma& mma, const MatrixInstruction& instruction) {
   if (instruction.a.is_in_registers() && instruction.b.is_in_registers()) return "";
   for (const auto& [side, unit] :
        {std::pair(mma.m, instruction.m), {mma.n, instruction.n}, {mma.k, instruction.k}}) {
-    if (extent_of(side) % unit == 0) continue;
+    if (most_trips(side) % unit == 0) continue;
     return fmt::format("{} has {} iterations, and must have a multiple of {}", side->var->name,
-                       extent_of(side), unit);
+                       most_trips(side), unit);
   }
   std::string reason;
   for (size_t n = 0; n < mma.a.size() && reason.empty(); ++n) {
@@ -178,7 +177,7 @@ InstructionChoice choose_instruction(const Mma& mma, const Machine& machine, boo
                               like->instruction->m != instruction.m || like->instruction->n != instruction.n))
         continue;
       const int waves = scope == mma.scope ? 1 : waves_per_warpgroup;
-      const auto count = [](const Expr& side, int64_t unit) { return ceil_div(extent_of(side), unit); };
+      const auto count = [](const Expr& side, int64_t unit) { return ceil_div(most_trips(side), unit); };
       const InstructionChoice choice = {std::make_shared<MatrixInstruction>(instruction),
                                         *oriented,
                                         oriented == &turned,

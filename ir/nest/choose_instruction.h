@@ -4,6 +4,9 @@
 
 namespace lanewise::ir {
 
+/// Below these, ordinary arithmetic keeps up with the memory that feeds it.
+inline constexpr int64_t shortest_side = 8, shortest_reduction = 16;
+
 /// How instructions cover an Mma.
 struct InstructionChoice {
   std::shared_ptr<const MatrixInstruction> instruction;

@@ -9,10 +9,6 @@
 namespace lanewise::ir {
 namespace {
 
-DType unsigned_like(DType type) {
-  return size_of(type) == 8 ? u64 : size_of(type) == 4 ? u32 : size_of(type) == 2 ? u16 : u8;
-}
-
 Expr shifted(Op op, const Expr& bits) { return binary(op, bits, constant(u64, Scalar{.integer = 32})); }
 
 /// Each 32 bits of a tuple travel with a flag of their own, so nothing has to order two accesses.

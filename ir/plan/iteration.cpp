@@ -39,9 +39,7 @@ class Iterator {
       const Axis& axis = stage_.axes[n];
       Expr exact = n < extents.size() ? extents[n] : axis.extent;
       // Clamped at both ends, a length from data keeps indices narrow.
-      if (exact->op == Op::Min && exact->reads_memory &&
-          !has_node(exact, [](const Expr& e) { return e->op == Op::Reduce; }))
-        exact = maximum(exact, 0);
+      if (exact->op == Op::Min && exact->reads_memory && !has_reduction(exact)) exact = maximum(exact, 0);
       ranges_[axis.loop] = {extent_limit(exact), exact, largest_extent(exact).has_value(), axis.kind};
     }
     for (const auto& rewrite : stage_.rewrites) std::visit([this](const auto& step) { size(step); }, rewrite);
@@ -220,9 +218,8 @@ std::pair<Expr, Expr> banded_order(const Expr& number, const Expr& rows, const E
   const int64_t unit = std::gcd<int64_t>(even, 2), height = tallest / unit;
   const Expr band = number / unit / (columns * height), within = number / unit % (columns * height);
   const Expr actual = maximum(minimum(rows / unit - band * height, height), 1);
-  const auto below = [](const Expr& index, const Expr& end) { return maximum(minimum(index, end - 1), 0); };
-  return {below(band * height + within % actual, rows / unit) * unit + number % unit,
-          below(within / actual, columns)};
+  return {index_below(rows / unit, band * height + within % actual) * unit + number % unit,
+          index_below(columns, within / actual)};
 }
 
 Iteration iterate(const Stage& stage, const Exprs& extents, const IterationOptions& options) {

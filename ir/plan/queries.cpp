@@ -130,7 +130,7 @@ std::string_view kind_of(const Stage& stage) {
 
 bool is_elementwise(const Stage& stage) {
   if (stage.reducer || stage.results.size() != 1 || ordered_axis(stage) || scatters(stage)) return false;
-  return !has_node(stage.results[0].value, [](const Expr& e) { return e->op == Op::Reduce; });
+  return !has_reduction(stage.results[0].value);
 }
 
 Expr element_of(const Stage& stage, std::span<const Expr> indices) {

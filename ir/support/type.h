@@ -105,5 +105,10 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
+/// The unsigned integer of the same size.
+constexpr DType unsigned_like(DType type) {
+  return size_of(type) == 8 ? u64 : size_of(type) == 4 ? u32 : size_of(type) == 2 ? u16 : u8;
+}
+
 }  // namespace ir
 }  // namespace lanewise

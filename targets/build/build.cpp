@@ -4,6 +4,7 @@
 
 #include "codegen/report/report.h"
 #include "ir/printer.h"
+#include "ir/support/environment.h"
 #include "ir/support/large_stack.h"
 #include "targets/build/cache_key.h"
 #include "targets/build/cached_variants.h"
@@ -112,7 +113,8 @@ Kernel targets::make_kernel(const Schedule& given, const std::optional<Schedule>
                                              target, header.contract);
   };
   // An OpenCL machine is described by its device, and its driver has a cache of its own.
-  const bool is_cached = target.kind != DeviceKind::opencl && std::getenv("LANEWISE_PRINT_PASSES") == nullptr;
+  const bool is_cached =
+      target.kind != DeviceKind::opencl && ir::environment("LANEWISE_PRINT_PASSES").empty();
   const auto cache = is_cached ? DiskCache::from_environment() : std::nullopt;
   return Kernel(std::make_shared<runtime::KernelState>(
       header, target.device,

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 
+#include "ir/support/environment.h"
 #include "ir/support/files.h"
 #include "targets/runtime/container.h"
 
@@ -19,16 +19,11 @@ constexpr uint64_t folder_count = 16;
 constexpr uint32_t default_megabytes = 512;
 constexpr std::string_view entry_extension = ".lanewise-cache";
 
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 uint64_t size_limit() {
-  const std::string_view text = variable("LANEWISE_CACHE_MB");
+  const std::string text = ir::environment("LANEWISE_CACHE_MB");
   uint32_t megabytes = default_megabytes;
-  const std::from_chars_result read = std::from_chars(text.begin(), text.end(), megabytes);
-  if (!text.empty() && (read.ec != std::errc{} || read.ptr != text.end())) {
+  const std::from_chars_result read = std::from_chars(text.data(), text.data() + text.size(), megabytes);
+  if (!text.empty() && (read.ec != std::errc{} || read.ptr != text.data() + text.size())) {
     throw BuildError(fmt::format("LANEWISE_CACHE_MB must be a whole number of megabytes, got '{}'", text));
   }
   return uint64_t{megabytes} << 20;
@@ -60,16 +55,16 @@ void trim(const fs::path& folder, uint64_t most_bytes) {
 }  // namespace
 
 std::optional<DiskCache> DiskCache::from_environment() {
-  const std::string_view setting = variable("LANEWISE_CACHE");
+  const std::string setting = ir::environment("LANEWISE_CACHE");
   if (setting == "0" || setting == "off") return std::nullopt;
   if (!setting.empty() && setting != "1" && setting != "on") {
     throw BuildError(fmt::format("LANEWISE_CACHE must be 0, off, 1 or on, got '{}'", setting));
   }
-  if (const fs::path chosen = variable("LANEWISE_CACHE_DIR"); !chosen.empty())
+  if (const fs::path chosen = ir::environment("LANEWISE_CACHE_DIR"); !chosen.empty())
     return DiskCache(chosen, size_limit());
-  if (const fs::path caches = variable("XDG_CACHE_HOME"); caches.is_absolute())
+  if (const fs::path caches = ir::environment("XDG_CACHE_HOME"); caches.is_absolute())
     return DiskCache(caches / "lanewise", size_limit());
-  if (const fs::path home = variable("HOME"); home.is_absolute())
+  if (const fs::path home = ir::environment("HOME"); home.is_absolute())
     return DiskCache(home / ".cache/lanewise", size_limit());
   return std::nullopt;
 }

@@ -3,17 +3,11 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include <cstdlib>
-
+#include "ir/support/environment.h"
 #include "targets/runtime/device_missing.h"
 
 namespace lanewise::runtime {
 namespace {
-
-std::string chosen_by(const char* variable) {
-  const char* path = std::getenv(variable);
-  return path != nullptr ? path : "";
-}
 
 void* first_loaded(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
@@ -26,7 +20,7 @@ void* first_loaded(const std::vector<std::string>& names) {
 
 SharedLibrary::SharedLibrary(const char* what, const char* variable, std::vector<std::string> names)
     : what_(what) {
-  if (const std::string chosen = chosen_by(variable); !chosen.empty()) names = {chosen};
+  if (const std::string chosen = ir::environment(variable); !chosen.empty()) names = {chosen};
   handle_ = first_loaded(names);
   std::string first_error;
   for (const std::string& name : names) {
@@ -39,7 +33,7 @@ SharedLibrary::SharedLibrary(const char* what, const char* variable, std::vector
 }
 
 bool SharedLibrary::is_at_hand(const char* variable, const std::vector<std::string>& names) {
-  return !chosen_by(variable).empty() || first_loaded(names) != nullptr;
+  return !ir::environment(variable).empty() || first_loaded(names) != nullptr;
 }
 
 void* SharedLibrary::find(const char* name, bool is_required) const {

@@ -21,8 +21,6 @@ namespace lanewise {
 namespace targets {
 namespace {
 
-using dsl::Candidate;
-
 constexpr int most_threads = 1024;
 constexpr size_t smallest_batch = 4, largest_batch = 32;
 constexpr size_t finalist_count = 4;
@@ -94,7 +92,7 @@ class Tuner {
     const InterruptScope scope([&] {
       if (is_interrupted()) throw Interrupted();
     });
-    const bool is_exhausted = dsl::search(
+    const bool is_exhausted = targets::search(
         function_, {.batch = options_.remote ? largest_batch
                                              : std::clamp<size_t>(threads_, smallest_batch, largest_batch),
                     .seed = options_.seed,

@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "dsl/recipes/search.h"
 #include "targets/build/build.h"
 #include "targets/tune/bench.h"
+#include "targets/tune/search.h"
 
 namespace lanewise {
 

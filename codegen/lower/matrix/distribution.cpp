@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/affine.h"
+#include "ir/bounds.h"
 #include "ir/visit.h"
 
 namespace lanewise::codegen {
@@ -10,8 +11,6 @@ namespace {
 
 using namespace ir;
 using Digit = Distribution::Digit;
-
-int64_t extent_of(const Expr& var) { return var->range.high + 1; }
 
 std::vector<Digit> digits_along(const Distribution& distribution, int dimension) {
   std::vector<Digit> digits = distribution.thread_digits;
@@ -38,7 +37,7 @@ int coordinate_along(const TileAccess& access, size_t dimension) {
     const auto uses_it = [&](const Expr& other) { return uses(other, var); };
     return uses_it(index) && !uses_any(index - var, access.coordinates) &&
            std::ranges::count_if(access.indices, uses_it) == 1 &&
-           extent_of(var) <= extent_of(access.tile->shape[dimension] - 1);
+           most_trips(var) <= most_trips(access.tile->shape[dimension] - 1);
   });
   return found == access.coordinates.end() ? Distribution::replicated
                                            : static_cast<int>(found - access.coordinates.begin());
@@ -140,7 +139,7 @@ std::optional<Distribution> tile_that_follows(const Distribution& of_points, con
       const bool is_coordinate = coordinate < moves.size();
       if (coefficient < 0 || (is_coordinate ? moves[coordinate].dimension >= 0 : !unrollable.contains(atom)))
         return std::nullopt;
-      const Digit move = {extent_of(atom), d, coefficient};
+      const Digit move = {most_trips(atom), d, coefficient};
       if (is_coordinate) moves[coordinate] = move;
       if (!is_coordinate && move.count > 1) of_loops.insert(of_loops.begin(), move);
     }
@@ -164,7 +163,7 @@ std::optional<Distribution> tile_that_follows(const Distribution& of_points, con
 
 Distribution completed(Distribution of_points, const Exprs& coordinates, size_t count) {
   for (int coordinate = static_cast<int>(count); coordinate-- > 0;) {
-    const int64_t extent = extent_of(coordinates[coordinate]);
+    const int64_t extent = most_trips(coordinates[coordinate]);
     int64_t reached = of_points.span(coordinate);
     if (reached > 1) continue;
     for (Digit& digit : of_points.thread_digits) {

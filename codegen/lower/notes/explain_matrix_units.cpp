@@ -14,9 +14,6 @@ namespace {
 
 using namespace ir;
 
-/// Below these, ordinary arithmetic keeps up with the memory that feeds it.
-constexpr int64_t shortest_side = 8, shortest_reduction = 16;
-
 bool gives_an_index(const Expr& read, const Exprs& reads) {
   return std::ranges::any_of(reads, [&](const Expr& other) {
     return std::ranges::any_of(other->indices(), [&](const Expr& index) {

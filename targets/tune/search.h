@@ -13,7 +13,7 @@ namespace lanewise {
 /// Makes a schedule from the choices in its knobs. It throws Error for choices that are illegal.
 using ScheduleFunction = std::function<Schedule(Knobs&)>;
 
-namespace dsl {
+namespace targets {
 
 struct Candidate {
   Settings settings;  // for each knob that was asked for
@@ -37,5 +37,5 @@ struct SearchOptions {
 /// few longer jumps. No trace is measured twice. Returns true if it has tried every choice.
 bool search(const ScheduleFunction& function, const SearchOptions& options);
 
-}  // namespace dsl
+}  // namespace targets
 }  // namespace lanewise

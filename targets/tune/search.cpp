@@ -1,4 +1,4 @@
-#include "dsl/recipes/search.h"
+#include "targets/tune/search.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,7 @@
 
 #include "ir/support/error.h"
 
-namespace lanewise::dsl {
+namespace lanewise::targets {
 namespace {
 
 // A cost is the logarithm of a time, so the effects of independent knobs add up.
@@ -211,4 +211,4 @@ bool search(const ScheduleFunction& function, const SearchOptions& options) {
   return Search(function, options).run();
 }
 
-}  // namespace lanewise::dsl
+}  // namespace lanewise::targets

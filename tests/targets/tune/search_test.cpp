@@ -1,4 +1,4 @@
-#include "dsl/recipes/search.h"
+#include "targets/tune/search.h"
 
 #include <cmath>
 #include <random>
@@ -7,7 +7,7 @@
 #include "ir/support/error.h"
 #include "tests/support/errors.h"
 
-namespace lanewise::dsl {
+namespace lanewise::targets {
 namespace {
 
 using Cost = std::function<std::optional<double>(const Settings&)>;
@@ -129,4 +129,4 @@ TEST(Search, LeavesAPointThatNoSingleChangeImproves) {
 }
 
 }  // namespace
-}  // namespace lanewise::dsl
+}  // namespace lanewise::targets
