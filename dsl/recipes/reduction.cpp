@@ -26,7 +26,11 @@ class ChainSchedule {
     const Link& first = chain_.back();
     const Read* read = first.stage.dominant_read();
     along_rows_ = read == nullptr || without(read->contiguous, first.inner).empty();
-    lanes_ = first.stage.vector_lanes();
+    // Each lane has its own totals, and its own copy of the code that combines them.
+    int64_t total_bytes = 0;
+    for (const ir::Expr& total : first.stage.stage.totals) total_bytes += size_of(total->dtype());
+    lanes_ = has_long_tuple() ? power_of_two(first.stage.vector_lanes(), 1, 256 / total_bytes)
+                              : first.stage.vector_lanes();
     if (read != nullptr && !read->indices.empty())
       row_length_ = read->indices.size() > 1 ? read->buffer->shape.back() : ir::Expr(0);
     for (const Link& link : chain_) length_ = std::max(length_, link.stage.points(link.inner));
@@ -128,9 +132,11 @@ class ChainSchedule {
     const int64_t groups = ir::ceil_div(problems_, cover.outer_lanes);
     cover.inner_threads = threads_for_row(cover.inner_lanes, groups);
     // Each thread has more terms, so that exchanging its several totals costs no more for each term.
-    if (shares_its_widest_read() && cover.inner_threads > recipe_.machine.wave_size)
+    if (shares_its_widest_read()) {
+      const int64_t fewest = std::max<int64_t>(machine_threads() / groups / 2, recipe_.machine.wave_size);
       cover.inner_threads =
-          std::max<int64_t>(cover.inner_threads / cover.outer_lanes, recipe_.machine.wave_size);
+          power_of_two(cover.inner_threads / cover.outer_lanes, fewest, cover.inner_threads);
+    }
     if (needs_wide_block(cover.inner_lanes)) cover.inner_threads = threads_for_wide_row(cover);
     cover.outer_threads = rows_for_block(cover.inner_threads, groups);
     choose_steps(cover, cover.inner_lanes > 1 ? 4 : 8);

@@ -171,7 +171,7 @@ class Iterator {
       whole.value = whole.value * weight + part.value;
       whole.in_digits = whole.in_digits * weight + digit;
     }
-    if (whole.is_bounded) guard(whole, whole.extent);
+    if (whole.is_bounded && !leads_a_split(split.whole)) guard(whole, whole.extent);
   }
 
   /// The outermost part gets no remainder, so that a point past the end lies outside the tensor too.

@@ -53,8 +53,9 @@ std::string build_options(cl_device_id device, std::string_view source) {
     constexpr cl_device_info compute_capability_major = 0x4000;
     options += fmt::format(" -DLW_NVIDIA_MAJOR={}", query<cl_uint>(get, device, compute_capability_major));
   }
-  // When it optimises, PoCL 3.1 miscompiles some barriers in loops that may have no trips.
-  if (is_pocl(device) && source.find("barrier(") != std::string_view::npos) options += " -cl-opt-disable";
+  // When it optimises, PoCL 3.1 miscompiles some barriers in loops that may have no trips. When it does
+  // not, it can take exponential time, so only barriers that are indented below a kernel's body count.
+  if (is_pocl(device) && source.find("    barrier(") != std::string_view::npos) options += " -cl-opt-disable";
   return options;
 }
 
