@@ -15,10 +15,6 @@ namespace {
 
 using Path = ProductOperand::Path;
 
-struct SideLoops {
-  std::vector<Loop> blocks, waves, inside;
-};
-
 /// An operand's tensor, and the order of its shared tile.
 struct Tile {
   Tensor tensor;
@@ -52,14 +48,24 @@ class MatrixProduct {
     }
 
     const int64_t depth = choose_depth();
-    const SideLoops rows = split(rows_, tiling_.down), columns = split(columns_, tiling_.across);
+    const MatrixLoops rows = split_among_waves(recipe_, rows_, tiling_.down);
+    MatrixLoops columns = split_among_waves(recipe_, columns_, tiling_.across);
     const auto [step, terms] = s_.split(reduction.back(), depth);
-    const std::vector<Loop> outer = root_.loops(without(without(root_.spatial, rows_.axes), columns_.axes));
+    // Tiles whose results interleave run together, so that their stores meet in the cache.
+    std::vector<Loop> outer;
+    int64_t phases = 1;
+    for (const size_t axis : without(without(root_.spatial, rows_.axes), columns_.axes)) {
+      const bool interleaves =
+          root_.is_along_result(axis) && root_.stride_in_result(columns_.axes.back()) > 1;
+      (interleaves ? columns.blocks : outer).push_back(root_.loop(axis));
+      phases *= interleaves ? root_.extent(axis) : 1;
+    }
     steps.back() = step;
     s_.reorder(outer + rows.blocks + columns.blocks + rows.waves + columns.waves + uneven + steps +
                rows.inside + columns.inside + std::vector{terms});
     const Loop row_block = recipe_.join(rows.blocks), column_block = recipe_.join(columns.blocks);
-    const Loop tile = s_.fuse(outer + in_patches(row_block, column_block)), loop = recipe_.join(steps);
+    const Loop tile = s_.fuse(outer + in_patches(row_block, column_block, phases)),
+               loop = recipe_.join(steps);
     s_.bind_thread(tile, block_x);
     s_.bind_thread(s_.fuse(rows.waves + columns.waves), in_warpgroups_ ? warpgroup : warp);
     s_.tensorize(rows.inside[0], {form_.type == f32 ? recipe_.precision : Precision::exact});
@@ -99,13 +105,29 @@ class MatrixProduct {
                            [&](size_t d) { return ir::uses(operand.indices[d], var(form_.depth)); });
   }
 
+  [[nodiscard]] int64_t uses_of(const ProductOperand& operand) const {
+    return root_.points(without(root_.spatial, operand.axes));
+  }
+
+  [[nodiscard]] bool is_modest(int64_t elements, int64_t source) const {
+    return elements <= 3 * std::max(source, typical_elements(s_, root_.tensor.buffer()));
+  }
+
+  /// Threads would gather it an element at a time, for each tile.
+  [[nodiscard]] bool is_better_stored_transposed(const ProductOperand& operand) const {
+    const ir::Expr& along = var(side_of(operand).axes.back());
+    return operand.path == Path::reindexed && in_warpgroups_ && ir::uses(operand.indices.back(), along) &&
+           uses_of(operand) >= 256 &&
+           is_modest(root_.points(operand.axes), typical_elements(s_, operand.tensor.buffer()));
+  }
+
   /// The new tensor's rows run as the old one's do, so that threads which compute it read neighbours.
   [[nodiscard]] Tile reindex(const ProductOperand& operand, const std::vector<Loop>& reduction) const {
     const Axes& side = operand.has_rows ? form_.rows : form_.columns;
     Axes spatial = without(without(operand.axes, root_.reduced), side);
     spatial.insert(spatial.end(), side.begin(), side.end());
     const size_t last = side_of(operand).axes.back();
-    if (!ir::uses(operand.indices.back(), var(last)))
+    if (!ir::uses(operand.indices.back(), var(last)) || is_better_stored_transposed(operand))
       return {s_.reindex(operand.tensor, root_.loops(spatial) + reduction)};
     const Axes others = without(spatial, {last});
     const Tensor tensor = s_.reindex(operand.tensor, root_.loops(others) + reduction + root_.loops({last}));
@@ -121,18 +143,18 @@ class MatrixProduct {
     int64_t source = 1;
     for (const ir::Expr& read : ir::loads_in(*stage))
       source = std::max(source, typical_elements(s_, read->buffer));
-    const int64_t elements = typical_elements(s_, tile.tensor.buffer()),
-                  uses = root_.points(without(root_.spatial, operand.axes));
-    const bool is_modest = elements <= 3 * std::max(source, typical_elements(s_, root_.tensor.buffer()));
+    const int64_t elements = typical_elements(s_, tile.tensor.buffer()), uses = uses_of(operand);
+    const bool may_store = is_modest(elements, source);
     // Pieces and rounded factors are stored anyway.
     const bool is_converted = form_.type == f32 && (problem_.splits || in_warpgroups_);
-    if (is_converted && !is_modest)
+    if (is_converted && !may_store)
       throw ScheduleError("its converted operands would take too much workspace");
     if (is_converted && !problem_.splits && elements > 2 * source && uses < 256)
       throw ScheduleError("storing the windows of its operand would take longer than the product");
-    const bool pays = is_modest && (tile.order.empty() || operand.path != Path::reindexed) && uses >= 512;
+    const bool pays = is_better_stored_transposed(operand) ||
+                      (may_store && (tile.order.empty() || operand.path != Path::reindexed) && uses >= 512);
     if (!is_converted && recipe_.choose(operand.has_rows ? "store_rows" : "store_columns",
-                                        {pays ? 1 : 0, is_modest && !pays ? 1 : 0}) == 0)
+                                        {pays ? 1 : 0, may_store && !pays ? 1 : 0}) == 0)
       return;
     s_.compute_root(tile.tensor);
     recipe_.schedule_added(tile.tensor);
@@ -153,30 +175,16 @@ class MatrixProduct {
                         std::min(recipe_.choose("depth", {usual, usual * 2, usual / 2}), most));
   }
 
-  /// The waves share out the outermost axes of the tile, so that each has consecutive rows of it.
-  [[nodiscard]] SideLoops split(const SideTile& tile, int64_t waves) const {
-    SideLoops loops;
-    for (size_t n = 0; n < tile.axes.size(); ++n) {
-      const int64_t own = std::gcd(waves, tile.factors[n]);
-      const auto [block, wave, inside] =
-          s_.split(root_.loop(tile.axes[n]), {infer, own, tile.factors[n] / own});
-      loops.blocks.push_back(block);
-      loops.waves.push_back(wave);
-      loops.inside.push_back(inside);
-      waves /= own;
-    }
-    return loops;
-  }
-
   /// Chiplets take blocks in turn. Each gets a patch of the result, so that its cache holds few operands.
-  [[nodiscard]] std::vector<Loop> in_patches(const Loop& row_block, const Loop& column_block) const {
+  [[nodiscard]] std::vector<Loop> in_patches(const Loop& row_block, const Loop& column_block,
+                                             int64_t phases) const {
     if (machine_.chiplets == 1 || !root_.is_known(root_.spatial)) return {row_block, column_block};
     const int64_t most_down = rows_.count > columns_.count ? 4 : 2;
     const int64_t across = std::gcd(columns_.count, machine_.chiplets / std::gcd(rows_.count, most_down)),
                   down = machine_.chiplets / across;
     if (rows_.count % down != 0) return {row_block, column_block};
     const auto [patch_row, row] = s_.split(row_block, rows_.count / down);
-    const auto [patch_column, column] = s_.split(column_block, columns_.count / across);
+    const auto [patch_column, column] = s_.split(column_block, columns_.count / across * phases);
     s_.reorder(std::vector{row, column, patch_row, patch_column});
     return {row, column, patch_row, patch_column};
   }
@@ -258,6 +266,10 @@ bool schedule_matrix_product(const Recipe& recipe) {
   const bool converts = form->type == f32 && recipe.precision != Precision::exact &&
                         recipe.choose("convert", {is_wanted ? 1 : 0, is_wanted ? 0 : 1}) == 1;
   if (splits && (!converts || machine.matrix_flops <= machine.flops)) return false;
+  const bool may_use_warpgroups =
+      ir::has_instruction(machine, form->type, ir::Scope::warpgroup) && (form->type != f32 || converts);
+  if (!splits && schedule_convolution({recipe, *form, form->type, false, false}, may_use_warpgroups))
+    return true;
   for (const ir::Scope scope : {ir::Scope::warpgroup, ir::Scope::wave}) {
     const bool in_warpgroups = scope == ir::Scope::warpgroup;
     const DType type = ir::instruction_type(machine, splits ? bf16 : form->type, scope);

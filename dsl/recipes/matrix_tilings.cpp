@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "ir/nest/choose_instruction.h"
 
@@ -95,37 +96,59 @@ int64_t MatrixProblem::instruction_bytes() const {
   return terms * size_of(type);
 }
 
-SideTile MatrixProblem::tile_of(const Axes& side, int64_t length) const {
+std::vector<SideTile> tiles_of(const Structure& root, const Axes& side, int64_t length) {
   constexpr size_t most_axes = 4;
-  constexpr double sector_bytes = 32, cost_of_an_axis = 1.03;
-  const Structure& root = recipe.root;
-  const Axes axes(side.end() - static_cast<ptrdiff_t>(std::min(side.size(), most_axes)), side.end());
-  SideTile best;
-  double least = INFINITY;
+  const Axes axes = last(side, std::min(side.size(), most_axes));
+  std::vector<SideTile> tiles;
   // The last axis takes what the others leave.
-  const std::function<void(SideTile, size_t, int64_t, double)> choose = [&](SideTile tile, size_t n,
-                                                                            int64_t left, double cost) {
-    const size_t axis = axes[n];
+  const std::function<void(SideTile, size_t, int64_t)> choose = [&](const SideTile& tile, size_t n,
+                                                                    int64_t left) {
     const auto with = [&](int64_t factor) {
       SideTile wider = tile;
-      wider.axes.push_back(axis);
+      wider.axes.push_back(axes[n]);
       wider.factors.push_back(factor);
-      wider.count *= ir::ceil_div(root.extent(axis), factor);
-      return std::pair(wider, cost * real(ir::round_up(root.extent(axis), factor)) / real(root.extent(axis)));
+      wider.count *= ir::ceil_div(root.extent(axes[n]), factor);
+      return wider;
     };
-    if (n + 1 < axes.size()) {
-      choose(tile, n + 1, left, cost);
-      for (int64_t factor = 2; left % factor == 0 && factor < 2 * root.extent(axis); factor *= 2)
-        choose(with(factor).first, n + 1, left / factor, with(factor).second * cost_of_an_axis);
-      return;
-    }
-    auto [whole, total] = with(left);
-    if (root.is_along_result(axis) && left < root.extent(axis))
-      total *= std::sqrt(std::max(1.0, sector_bytes / real(left * size_of(root.tensor.dtype()))));
-    if (total < least) std::tie(best, least) = std::pair(whole, total);
+    if (n + 1 == axes.size()) return tiles.push_back(with(left));
+    choose(tile, n + 1, left);
+    for (int64_t factor = 2; left % factor == 0 && factor < 2 * root.extent(axes[n]); factor *= 2)
+      choose(with(factor), n + 1, left / factor);
   };
-  choose({}, 0, length, 1);
-  return best;
+  choose({}, 0, length);
+  return tiles;
+}
+
+MatrixLoops split_among_waves(const Recipe& recipe, const SideTile& tile, int64_t waves) {
+  MatrixLoops loops;
+  for (size_t n = 0; n < tile.axes.size(); ++n) {
+    const int64_t own = std::gcd(waves, tile.factors[n]);
+    const auto [block, wave, inside] =
+        recipe.s.split(recipe.root.loop(tile.axes[n]), {infer, own, tile.factors[n] / own});
+    loops.blocks.push_back(block);
+    loops.waves.push_back(wave);
+    loops.inside.push_back(inside);
+    waves /= own;
+  }
+  return loops;
+}
+
+SideTile MatrixProblem::tile_of(const Axes& side, int64_t length) const {
+  constexpr double sector_bytes = 32, cost_of_an_axis = 1.03;
+  const Structure& root = recipe.root;
+  return std::ranges::min(tiles_of(root, side, length), {}, [&](const SideTile& tile) {
+    double cost = 1;
+    for (size_t n = 0; n < tile.axes.size(); ++n) {
+      const int64_t extent = root.extent(tile.axes[n]);
+      cost = cost * real(ir::round_up(extent, tile.factors[n])) / real(extent) *
+             (n + 1 < tile.axes.size() ? cost_of_an_axis : 1);
+    }
+    const int64_t run = tile.factors.back() * root.stride_in_result(side.back());
+    const bool cuts_rows = run > 0 && tile.factors.back() < root.extent(side.back());
+    return cuts_rows
+               ? cost * std::sqrt(std::max(1.0, sector_bytes / real(run * size_of(root.tensor.dtype()))))
+               : cost;
+  });
 }
 
 std::vector<MatrixTiling> MatrixProblem::best_tilings() const {

@@ -25,6 +25,15 @@ struct SideTile {
   int64_t count = 1;  // of such tiles
 };
 
+/// The tiles of `length` elements on the last few axes of `side`.
+std::vector<SideTile> tiles_of(const Structure& root, const Axes& side, int64_t length);
+
+struct MatrixLoops {
+  std::vector<Loop> blocks, waves, inside;
+};
+/// The waves share out the outermost axes of the tile, so that each has consecutive rows of it.
+MatrixLoops split_among_waves(const Recipe& recipe, const SideTile& tile, int64_t waves);
+
 /// A product, on the instructions of one scope.
 struct MatrixProblem {
   const Recipe& recipe;
@@ -39,5 +48,8 @@ struct MatrixProblem {
   /// By a model of their time, the fastest first.
   [[nodiscard]] std::vector<MatrixTiling> best_tilings() const;
 };
+
+/// Returns false, having done nothing, unless the product is a convolution that gains by keeping windows.
+bool schedule_convolution(const MatrixProblem& problem, bool may_use_warpgroups);
 
 }  // namespace lanewise::dsl

@@ -5,6 +5,7 @@
 
 #include "ir/affine.h"
 #include "ir/bounds.h"
+#include "ir/nest/choose_instruction.h"
 #include "ir/nest/factors.h"
 #include "ir/visit.h"
 
@@ -49,9 +50,11 @@ std::optional<Digits> hidden_axes(const Structure& stage, size_t axis) {
     if (!is_streamed(stage, read)) continue;
     std::set<int64_t> divisors;
     ir::for_each_node(read.indices, [&](const ir::Expr& e) {
-      if ((e->op == ir::Op::Div || e->op == ir::Op::Mod) && ir::is_index(e) &&
-          e->args[1]->op == ir::Op::Const && ir::Affine(e->args[0]).coefficient_of(whole.var) == 1)
-        divisors.insert(e->args[1]->value.integer);
+      if ((e->op != ir::Op::Div && e->op != ir::Op::Mod) || !ir::is_index(e) ||
+          e->args[1]->op != ir::Op::Const)
+        return;
+      const int64_t step = ir::Affine(e->args[0]).coefficient_of(whole.var);
+      if (step == 1 || (step != 0 && e->op == ir::Op::Mod)) divisors.insert(e->args[1]->value.integer);
     });
     for (const int64_t divisor : divisors) {
       if (divisor < stage.extent(axis) && shows_axes(stage, read, axis, {whole, divisor}))
@@ -69,8 +72,11 @@ ir::Stage split_hidden_axes(Schedule& schedule, const Structure& stage) {
     const auto [outer, inner] = schedule.split(stage.loop(axis), digits->factor);
     const ir::Axis& whole = stage.stage.axes[axis];
     const ir::Substitution parted = {{whole.var, digits->whole()}};
-    ir::Stage split =
-        ir::map_expressions(stage.stage, [&](const ir::Expr& e) { return ir::substitute(e, parted); });
+    // Past the axis's end, a read would seem to need more padding than it has.
+    const ir::PlanIndex plan(schedule.plan());
+    ir::Rewriter unpadded([&](const ir::Expr& e) { return plan.only_pads_with_zeros(e) ? e->args[1] : e; });
+    ir::Stage split = ir::map_expressions(
+        stage.stage, [&](const ir::Expr& e) { return ir::substitute(unpadded(e), parted); });
     for (ir::Result& result : split.results) result.indices = ir::substitute(result.indices, parted);
     split.axes[axis] = {digits->inner, digits->factor, whole.kind, inner.id};
     split.axes.insert(split.axes.begin() + static_cast<ptrdiff_t>(axis),
@@ -105,6 +111,11 @@ bool stage_one_gather(Schedule& schedule, const Structure& stage) {
 }  // namespace
 
 bool has_hidden_axes(const Structure& stage, size_t axis) { return hidden_axes(stage, axis).has_value(); }
+
+bool may_hide_a_product(const Structure& stage) {
+  return stage.points(stage.reduced) >= ir::shortest_reduction &&
+         std::ranges::any_of(stage.spatial, [&](size_t axis) { return has_hidden_axes(stage, axis); });
+}
 
 bool with_product_axes(const Recipe& recipe, bool (*apply)(const Recipe&)) {
   Schedule& s = recipe.s;

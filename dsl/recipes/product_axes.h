@@ -10,5 +10,7 @@ namespace lanewise::dsl {
 bool with_product_axes(const Recipe& recipe, bool (*apply)(const Recipe&));
 /// Whether that would split the axis.
 bool has_hidden_axes(const Structure& stage, size_t axis);
+/// Whether it has such an axis, and as many terms as a product needs.
+bool may_hide_a_product(const Structure& stage);
 
 }  // namespace lanewise::dsl

@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 
+#include "dsl/recipes/product_axes.h"
 #include "dsl/recipes/recipe.h"
 #include "ir/affine.h"
 #include "ir/plan/queries.h"
@@ -34,7 +35,7 @@ std::vector<Structure> fusable_stages(const Recipe& recipe) {
     if (std::ranges::none_of(group, reads_it) || !is_movable(recipe.s, *stage)) continue;
     Structure producer(recipe.s, *stage);
     const bool is_as_large = producer.points(producer.spatial) * 8 >= recipe.root.points(recipe.root.spatial);
-    if (is_as_large && producer.is_local() && !as_contraction(producer) &&
+    if (is_as_large && producer.is_local() && !as_contraction(producer) && !may_hide_a_product(producer) &&
         std::ranges::all_of(readers_of(recipe.s, *stage), is_member)) {
       group.push_back(std::move(producer));
     }

@@ -127,9 +127,9 @@ Axes Structure::axes_in(const ir::Expr& e) const {
   return axes;
 }
 
-bool Structure::is_along_result(size_t axis) const {
+int64_t Structure::stride_in_result(size_t axis) const {
   const ir::Exprs& indices = stage.results[0].indices;
-  return !indices.empty() && ir::Affine(indices.back()).coefficient_of(stage.axes[axis].var) == 1;
+  return indices.empty() ? 0 : ir::Affine(indices.back()).coefficient_of(stage.axes[axis].var);
 }
 
 Axes Structure::axes_that_gather(const ir::Expr& read) const {
@@ -249,6 +249,8 @@ Axes without(Axes axes, const Axes& removed) {
   std::erase_if(axes, [&](size_t axis) { return contains(removed, axis); });
   return axes;
 }
+
+Axes last(const Axes& axes, size_t count) { return {axes.end() - static_cast<ptrdiff_t>(count), axes.end()}; }
 
 int64_t aligned_lanes(const ir::Expr& row_length, int64_t most) {
   return std::gcd(typical(row_length, {}), most);

@@ -47,8 +47,9 @@ class Structure {
   [[nodiscard]] bool is_bounded() const { return is_bounded_; }
 
   [[nodiscard]] Axes axes_in(const ir::Expr& e) const;
-  /// Whether the axis runs along the rows of the result.
-  [[nodiscard]] bool is_along_result(size_t axis) const;
+  /// How far a step of the axis moves along the rows of the result.
+  [[nodiscard]] int64_t stride_in_result(size_t axis) const;
+  [[nodiscard]] bool is_along_result(size_t axis) const { return stride_in_result(axis) == 1; }
   /// Those that change the data in the indices of a Load.
   [[nodiscard]] Axes axes_that_gather(const ir::Expr& read) const;
   /// Whether the axis shares an index with a reduction axis, as in x[i + r].
@@ -86,6 +87,7 @@ bool is_long(const ir::Expr& reduction);
 
 bool contains(const Axes& axes, size_t axis);
 Axes without(Axes axes, const Axes& removed);
+Axes last(const Axes& axes, size_t count);
 /// The largest power of two up to `most` that divides a row length. A run-time one is taken to be aligned.
 int64_t aligned_lanes(const ir::Expr& row_length, int64_t most);
 

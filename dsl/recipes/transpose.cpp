@@ -5,21 +5,30 @@
 namespace lanewise::dsl {
 
 bool schedule_transpose(const Recipe& recipe) {
+  constexpr int64_t longest_step = 4;
   const Structure& root = recipe.root;
   Schedule& s = recipe.s;
   if (root.stage.reducer || root.spatial.size() < 2) return false;
   const size_t x = root.spatial.back();
-  const auto is_crossed = [&](const Read& read) {
-    return read.contiguous.size() == 1 && read.contiguous[0] != x && contains(read.axes, x) &&
-           !read.is_gather();
+  // The axis that walks a read's rows, if that is not the result's last, and its steps share sectors.
+  const auto crossing_axis = [&](const Read& read) -> std::optional<size_t> {
+    if (read.is_gather() || !contains(read.axes, x)) return {};
+    if (read.contiguous.size() == 1 && read.contiguous[0] != x) return read.contiguous[0];
+    Axes walking = read.axes;
+    std::erase_if(walking, [&](size_t axis) {
+      return root.extent(axis) == 1 || root.stride_of(read, axis) == 0 ||
+             std::abs(root.stride_of(read, axis)) > longest_step;
+    });
+    if (walking.empty() || contains(walking, x)) return {};
+    return std::ranges::max(walking, {}, [&](size_t axis) { return root.extent(axis); });
   };
-  const auto crossed = std::ranges::find_if(root.reads, is_crossed);
+  const auto crossed =
+      std::ranges::find_if(root.reads, [&](const Read& read) { return crossing_axis(read).has_value(); });
   if (crossed == root.reads.end() || root.extent(x) < 4) return false;
-  const size_t y = crossed->contiguous[0];
+  const size_t y = *crossing_axis(*crossed);
   // A tensor that is also read another way has no small box around its reads.
   const std::vector<Tensor> staged = recipe.tensors_read([&](const Read& read) {
-    return is_crossed(read) && read.contiguous[0] == y &&
-           std::ranges::count(root.reads, read.buffer, &Read::buffer) == 1;
+    return crossing_axis(read) == y && std::ranges::count(root.reads, read.buffer, &Read::buffer) == 1;
   });
   if (staged.empty() || staged.size() > 4) return false;
 

@@ -26,12 +26,12 @@ PRODUCTS = {
     "an expert for each tile": partial(programs.experts, 3, 128, 64, 40, 32),
     "two sums": partial(programs.swiglu, 70, 72, 128),
     "a reshape": partial(programs.merged_heads, 2, 3, 32, 32, 40),
-    "NHWC": partial(conv, (4, 32, 6, 6), 32, 3, is_channels_last=True),
+    "NHWC": partial(conv, (4, 32, 6, 6), 40, 3, is_channels_last=True),
     "NCHW": partial(conv, (2, 24, 7, 8), 40, 3),
     "NCHW, one tap": partial(conv, (1, 32, 2, 48), 32, 1),
     "strided NHWC": partial(conv, (2, 16, 9, 9), 24, 3, 2, True),
     "strided NCHW": partial(conv, (2, 16, 9, 10), 24, 3, 2),
-    "dilated, in one dimension": partial(conv, (2, 16, 50), 16, 3, dilation=2),
+    "dilated, in one dimension": partial(conv, (2, 16, 50), 40, 3, dilation=2),
     "three dimensions": partial(conv, (1, 16, 3, 4, 4), 16, 3, is_channels_last=True),
     "few channels": partial(conv, (1, 3, 12, 12), 32, 5, 2),
     "grouped": partial(conv, (2, 32, 5, 5), 48, 3, groups=2, is_channels_last=True),
@@ -154,3 +154,51 @@ def test_each_trace_replays(name):
     replayed = lw.Schedule(PRODUCTS[name]().arguments)
     replayed.replay(scheduled.trace())
     assert str(replayed) == str(scheduled)
+
+
+def drawn_convolution(draw):
+    """Large enough to keep windows of its image."""
+    rank, groups = draw.randint(1, 3), draw.choice([1, 1, 2])
+    dtype = draw.choice([lw.f32, lw.f32, lw.bf16, lw.f64])
+    sides = [draw.randint(*[(70, 150), (9, 20), (4, 7)][rank - 1]) for _ in range(rank)]
+    return conv(
+        (draw.randint(1, 3), groups * draw.choice([3, 8, 12, 20]), *sides),
+        groups * draw.choice([8, 17, 40]),
+        draw.randint(3, [7, 5, 3][rank - 1]),
+        draw.randint(1, 3 if rank < 3 else 2),
+        draw.random() < 0.3,
+        draw.random() < 0.5,
+        groups,
+        draw.choice([1, 1, 1, 2]),
+        dtype,
+        "tf32" if dtype == lw.f32 else "exact",
+    )
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_convolutions_with_windows(seed, target):
+    draw = random.Random(seed)
+    row, machine = drawn_convolution(draw), draw.choice(["sm_90", "sm_80", "gfx942"])
+    if target == "opencl":
+        pytest.skip("OpenCL has no matrix instructions")
+    vendor = "rocm" if machine == "gfx942" else "cuda"
+    schedule = lw.auto_schedule(
+        row.arguments, f"{vendor}:{machine}" if target == "host" else target, precision=row.precision
+    )
+    check(row, lw.build(schedule, f"host:{machine}" if target == "host" else target))
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "taps", "stride", "is_transposed"),
+    [
+        ((64, 8, 128, 128), 64, 3, 1, False),
+        ((32, 3, 16, 32, 32), 16, 3, 2, True),
+        ((16, 32, 65536), 64, 5, 1, False),
+    ],
+)
+def test_few_channels_fetch_little_more_than_their_arrays(shape, filters, taps, stride, is_transposed):
+    row = conv(shape, filters, taps, stride, is_transposed=is_transposed, dtype=lw.f32, precision="tf32")
+    report = row.build("cuda:sm_90").report()
+    assert report.matrix_operations > 0
+    assert report.fetched_bytes < 2 * report.bytes
+    assert "spill" not in {finding.kind for finding in report.findings}
