@@ -166,7 +166,13 @@ std::optional<MatrixForm> as_matrix_product(const Schedule& schedule, const Stru
   if (!machine.costs.matrix_product.is_worthwhile || !stage.stage.reducer || ir::ordered_axis(stage.stage) ||
       !stage.is_bounded() || stage.points(stage.reduced) < shortest_reduction)
     return {};
-  std::optional<MatrixForm> form = Reading(schedule, stage).run(ir::takes_f32(machine, precision));
+  // Exact instructions have the peak of ordinary arithmetic, whose windows are free of bank conflicts.
+  const bool prefers_arithmetic = precision != Precision::split && ir::takes_f32(machine, Precision::exact) &&
+                                  std::ranges::any_of(stage.reduced, [&](size_t axis) {
+                                    return stage.has_window(axis) && stage.extent(axis) > 1;
+                                  });
+  std::optional<MatrixForm> form =
+      Reading(schedule, stage).run(ir::takes_f32(machine, precision) && !prefers_arithmetic);
   if (!form || form->type == f32) return form;
   return ir::has_instruction(machine, ir::instruction_type(machine, form->type, ir::Scope::wave),
                              ir::Scope::wave)
