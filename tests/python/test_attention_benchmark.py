@@ -38,6 +38,6 @@ def test_a_wrong_row_is_reported_and_the_next_one_runs():
     wrong = Forward(replace(FULL, mask="window"))
     wrong.build = Forward(CAUSAL).build
     chosen = {("main", "wrong"): wrong, ("main", "right"): NearestCentres(19, 11, 8)}
-    *_, failed, passed = run.run(chosen, "host", "cpu", with_compiler=False)
+    *_, failed, passed = run.run(chosen, "host", with_compiler=False)
     assert "FAILED: AssertionError('Lanewise is wrong: its relative error is" in failed
     assert passed.startswith("| right") and " yes |" in passed

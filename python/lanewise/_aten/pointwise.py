@@ -113,7 +113,9 @@ for _name in ("and", "or", "xor"):
 arithmetic("add.Tensor add.Scalar", lambda a, b, alpha: a + b * alpha)
 arithmetic("sub.Tensor sub.Scalar", lambda a, b, alpha: a - b * alpha)
 arithmetic("mul.Tensor mul.Scalar", operator.mul)
-arithmetic("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", _divide)
+arithmetic(
+    "div.Tensor div.Scalar true_divide.Tensor true_divide.Scalar div.Tensor_mode div.Scalar_mode", _divide
+)
 arithmetic("floor_divide floor_divide.Scalar", lambda a, b: _divide(a, b, "floor"))
 arithmetic("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", operator.mod)
 arithmetic("fmod.Tensor fmod.Scalar", _fmod)
