@@ -17,6 +17,7 @@ import lanewise as lw
 
 # An H100's, for the estimates.
 PROCESSORS, BYTES_PER_SECOND, LAUNCH_SECONDS = 132, 3.35e12, 2e-6
+CACHE_BYTES_PER_SECOND, HERTZ = 5.5e12, 1.7e9
 FLOPS = {"exact": 67e12, "tf32": 495e12, "split": 165e12, "narrow": 989e12}
 
 
@@ -36,9 +37,20 @@ def without_state(function: Callable[..., torch.Tensor]) -> None:
             layer.eval()
 
 
-def least_seconds(launch: lw.LaunchReport) -> float:
-    """Its roofline, on the processors that have a block."""
-    return (launch.roofline_seconds or 0) * max(PROCESSORS / max(launch.blocks, 1), 1)
+def least_seconds(report: lw.Report, launch: lw.LaunchReport) -> float:
+    """Its roofline, its traffic in the L2 cache or its requests, on the processors that have a block."""
+    request_cycles = sum(
+        access.requests
+        * (access.lines_per_request or max(access.width_bytes / 4, 1) * (access.bank_ways or 1))
+        for access in report.accesses
+        if access.launch == launch.name and access.space != "local"
+    )
+    bounds = (
+        launch.roofline_seconds or 0,
+        launch.fetched_bytes / CACHE_BYTES_PER_SECOND,
+        request_cycles / PROCESSORS / HERTZ,
+    )
+    return max(bounds) * max(PROCESSORS / max(launch.blocks, 1), 1)
 
 
 def estimate(problem: Problem, precision: str | None) -> tuple[float, str]:
@@ -55,7 +67,7 @@ def estimate(problem: Problem, precision: str | None) -> tuple[float, str]:
     peak = FLOPS["narrow" if result.element_size() == 2 else chosen]
     floor = LAUNCH_SECONDS + max(traffic / BYTES_PER_SECOND, counter.get_total_flops() / peak)
     report = lw.build(lw.from_torch(function, *inputs), "cuda:sm_90", precision=chosen).report()
-    seconds = sum(LAUNCH_SECONDS + least_seconds(launch) for launch in report.launches)
+    seconds = sum(LAUNCH_SECONDS + least_seconds(report, launch) for launch in report.launches)
     kinds = dict.fromkeys(finding.kind for finding in report.findings if finding.severity > 0.2)
     return (
         floor / seconds,
@@ -115,7 +127,7 @@ def rank(problems: Iterable[Problem], options: argparse.Namespace) -> None:
             except (lw.Error, AssertionError, RuntimeError) as error:
                 rows.append((0.0, f"failed: {str(error).splitlines()[0]} | | |", problem.name))
     columns = (
-        "launches' roofline, µs | floor | launches | findings"
+        "launches' bound, µs | floor | launches | findings"
         if options.estimate
         else "Lanewise, µs | eager | torch.compile | first call, s"
     )

@@ -41,6 +41,8 @@ bool should_inline(const Schedule& schedule, const ir::Stage& stage,
     if (!is_free(*other) || (is_free_reshape(schedule.plan(), *other) &&
                              ir::is_argument(schedule.plan(), other->results[0].buffer)))
       return false;
+    if (would_hide_a_transpose(schedule, stage, *other) || (other->scan && own.is_large_transpose()))
+      return false;
     const Structure reader(schedule, *other);
     Axes all = reader.spatial;
     all.insert(all.end(), reader.reduced.begin(), reader.reduced.end());
@@ -89,6 +91,7 @@ bool should_join_producer(const Schedule& schedule, const ir::Stage& stage) {
     latest = latest == nullptr ? producer : std::max(latest, producer);
   }
   if (latest == nullptr || ir::rank_of(*latest) != stage.axes.size()) return false;
+  if (latest->scan && Structure(schedule, stage).is_large_transpose()) return false;
   const Structure producer(schedule, *latest);
   return !is_movable(schedule, *latest) || !producer.is_local() || as_contraction(producer);
 }

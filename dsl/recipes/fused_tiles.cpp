@@ -411,6 +411,11 @@ bool schedule_fused_product(const Recipe& recipe, const FusedProduct& product) {
       product.width > widest_row || (is_deep && (product.values || product.scores.size() > 1)) ||
       (by_threads.row_count() < fewest_rows && !is_attention))
     return false;
+  // Stored, a few deep scores can have smaller tiles, and a split reduction.
+  constexpr int64_t scores_of_a_tile = int64_t{64} * 128;
+  if (is_deep && typical_elements(recipe.s, product.scores[0].tensor.buffer()) <
+                     scores_of_a_tile * recipe.machine.processors / 2)
+    return false;
   const bool is_f32 = product.type == f32;
   const DType type = is_f32 && recipe.precision == Precision::split ? bf16 : product.type;
   const bool has_units = recipe.machine.costs.matrix_product.is_worthwhile &&

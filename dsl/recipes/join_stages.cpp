@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "dsl/recipes/reduction_chain.h"
+#include "dsl/schedule/staging.h"
 #include "ir/support/error.h"
 #include "ir/visit.h"
 
@@ -210,9 +211,13 @@ void join_sibling_reductions(Schedule& schedule) {
   join_pairs(schedule, is_streaming, [&](const Tensor& guest, const Tensor& host) {
     if (ir::reads(stage_of(schedule, host), stage_of(schedule, guest)))
       throw ScheduleError("one needs the other");
+    const size_t serial = serial_reductions(stage_of(schedule, host)).size() +
+                          serial_reductions(stage_of(schedule, guest)).size();
     const Tensor totals = schedule.extract_reduction(guest, -1);
     schedule.compute_with(guest, schedule.loops(host).back());
     schedule.inline_reduction(totals);
+    if (serial_reductions(stage_of(schedule, host)).size() > serial)
+      throw ScheduleError("one needs the other, through a formula");
   });
 }
 

@@ -151,8 +151,13 @@ class MatrixProduct {
       throw ScheduleError("its converted operands would take too much workspace");
     if (is_converted && !problem_.splits && elements > 2 * source && uses < 256)
       throw ScheduleError("storing the windows of its operand would take longer than the product");
-    const bool pays = is_better_stored_transposed(operand) ||
-                      (may_store && (tile.order.empty() || operand.path != Path::reindexed) && uses >= 512);
+    // A box in another order is computed straight into the copy that TMA needs anyway.
+    const double products =
+        real(root_.points(root_.spatial)) * real(root_.points(root_.reduced)) / real(elements);
+    const bool is_reused = tile.order.empty()
+                               ? products >= 512
+                               : operand.path != Path::reindexed && products >= (in_warpgroups_ ? 256 : 512);
+    const bool pays = is_better_stored_transposed(operand) || (may_store && is_reused);
     if (!is_converted && recipe_.choose(operand.has_rows ? "store_rows" : "store_columns",
                                         {pays ? 1 : 0, may_store && !pays ? 1 : 0}) == 0)
       return;

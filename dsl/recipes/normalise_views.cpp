@@ -61,9 +61,10 @@ void normalise_views(Schedule& schedule) {
     return reductions.contains(stage.results[0].buffer) && readers.size() == 1 &&
            splits_dimensions(*readers[0], stage);
   });
-  step_on_each(schedule, &Schedule::compute_inline, [](const ir::Stage& stage, const auto& readers) {
-    return !stage.reducer &&
-           std::ranges::all_of(readers, [](const ir::Stage* own) { return only_moves_data(*own); });
+  step_on_each(schedule, &Schedule::compute_inline, [&](const ir::Stage& stage, const auto& readers) {
+    return !stage.reducer && std::ranges::all_of(readers, [&](const ir::Stage* own) {
+      return only_moves_data(*own) && !would_hide_a_transpose(schedule, stage, *own);
+    });
   });
 }
 

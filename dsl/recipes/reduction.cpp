@@ -40,13 +40,20 @@ class ChainSchedule {
       if (first.stage.is_constant(sharing) && first.stage.points(sharing) <= 8) together_ = sharing;
     }
     chain_[0].outer = without(chain_[0].outer, together_);
+    if (chain_.size() == 1 && read != nullptr && read->contiguous.size() == 1 &&
+        root().is_constant(root().reduced) && root().extent(read->contiguous[0]) >= 8) {
+      // Threads follow the operand's rows, whichever axis walks those.
+      for (Axes* axes : {&chain_[0].outer, &chain_[0].inner})
+        std::ranges::stable_partition(*axes, [&](size_t axis) { return axis != read->contiguous[0]; });
+    }
     problems_ = root().points(chain_[0].outer);
   }
 
   /// False if the problems are too few to keep the machine busy with one block for each.
   [[nodiscard]] bool is_worth_chaining() const {
-    const int64_t blocks = along_rows_ ? problems_ : problems_ / 8;
-    return length_ <= 32768 || blocks >= recipe_.machine.processors / 4;
+    const int64_t processors = recipe_.machine.processors;
+    if (along_rows_) return length_ <= 32768 || problems_ >= processors / 4;
+    return length_ <= 2048 || problems_ / (8 * lanes_) >= processors / 4;
   }
 
   void apply() {
@@ -273,7 +280,9 @@ class ChainSchedule {
   void load_ahead(const Link& link, const Loop& trip) {
     const Read* read = link.stage.dominant_read();
     const ir::Stage* producer = read != nullptr ? ir::producer_of(s_.plan(), read->buffer) : nullptr;
-    if (read == nullptr || read->in_long_loop || (producer != nullptr && producer->attachment)) return;
+    if (read == nullptr || read->in_long_loop || read->unravels(link.inner) ||
+        (producer != nullptr && producer->attachment))
+      return;
     if (recipe_.attempt([&] { s_.cache_local(Tensor(read->buffer), trip); }))
       s_.pipeline(
           trip, static_cast<int>(recipe_.choose("buffers", {chain_.size() > 1 && is_known() ? 2 : 1, 1, 2})));
@@ -287,7 +296,7 @@ class ChainSchedule {
     }
     for (const Link& link : chain_) {
       for (const Read& read : link.stage.reads) {
-        if (!contains(read.axes, link.inner[0]) || read.in_long_loop) continue;
+        if (!contains(read.axes, link.inner[0]) || read.in_long_loop || read.unravels(link.inner)) continue;
         seen.push_back(read.buffer);
         if (std::ranges::count(seen, read.buffer) == 2)
           recipe_.attempt([&] { s_.cache_local(Tensor(read.buffer), at); });

@@ -54,6 +54,8 @@ bool Read::is_gather() const {
   return std::ranges::any_of(indices, &ir::ExprNode::reads_memory, &ir::Expr::get);
 }
 
+bool Read::unravels(const Axes& some) const { return without(some, unravelled) != some; }
+
 Structure::Structure(const Schedule& schedule, const ir::Stage& of)
     : stage(of), tensor(of.results[0].buffer) {
   const std::vector<Loop> handles = schedule.loops(tensor);
@@ -79,14 +81,19 @@ Structure::Structure(const Schedule& schedule, const ir::Stage& of)
                  {},
                  in_terms.contains(load),
                  in_long_loops.contains(load),
+                 {},
                  typical_elements(schedule, load->buffer)};
-    // A clamped index still moves one element at a time.
+    // A clamped index, or a remainder, still moves one element at a time.
     ir::Expr last = read.indices.empty() ? ir::Expr(0) : read.indices.back();
-    while (last->op == ir::Op::Min || last->op == ir::Op::Max)
+    while (last->op == ir::Op::Min || last->op == ir::Op::Max || last->op == ir::Op::Mod)
       last = last->args[ir::only_of_sizes(last->args[0]) ? 1 : 0];
     for (size_t axis = 0; axis < stage.axes.size(); ++axis) {
       const ir::Expr& var = stage.axes[axis].var;
       if (ir::uses(load, var)) read.axes.push_back(axis);
+      if (std::ranges::count_if(read.indices, [&](const ir::Expr& index) {
+            return !index->reads_memory && ir::uses(index, var);
+          }) > 1)
+        read.unravelled.push_back(axis);
       if (std::abs(ir::Affine(last).coefficient_of(var)) == 1 && extents_[axis] > 1)
         read.contiguous.push_back(axis);
     }
@@ -176,6 +183,14 @@ bool Structure::is_local() const {
 
 const Read& Structure::read_of(const Tensor& operand) const {
   return *std::ranges::find(reads, operand.buffer(), &Read::buffer);
+}
+
+bool Structure::is_large_transpose() const {
+  constexpr int64_t fewest_elements = 1 << 20, shortest_row = 16;
+  const Read* read = dominant_read();
+  return !stage.reducer && read != nullptr && read->contiguous.size() == 1 &&
+         read->contiguous[0] != spatial.back() && contains(read->axes, spatial.back()) &&
+         points(spatial) >= fewest_elements && extent(spatial.back()) >= shortest_row;
 }
 
 const Read* Structure::dominant_read() const {
@@ -269,6 +284,14 @@ bool is_free_reshape(const ir::Plan& plan, const ir::Stage& stage) {
   const ir::Buffer& view = stage.results[0].buffer;
   return ir::reshaped_by(stage) && !ir::is_in_place(plan, view) &&
          (!ir::must_be_stored(plan, view) || plan.repetitions.empty());
+}
+
+bool would_hide_a_transpose(const Schedule& schedule, const ir::Stage& view, const ir::Stage& reader) {
+  if (reader.reducer || !is_free(reader) || !is_free_reshape(schedule.plan(), view)) return false;
+  const Structure own(schedule, view), crossing(schedule, reader);
+  const Read& read = crossing.read_of(own.tensor);
+  return !own.spatial.empty() && own.reads[0].unravels({own.spatial.back()}) && !read.contiguous.empty() &&
+         contains(read.axes, crossing.spatial.back()) && !contains(read.contiguous, crossing.spatial.back());
 }
 
 bool is_free(const ir::Stage& stage) { return !stage.touched && !stage.attachment; }

@@ -19,10 +19,13 @@ struct Read {
   Axes contiguous;            // that step through its last dimension one element at a time
   bool in_terms = false;      // of the stage's reduction
   bool in_long_loop = false;  // of a serial reduction, so that no tile of it would fit in registers
+  Axes unravelled;            // that it uses in several dimensions, as a reshape does
   int64_t elements = 1;       // of the tensor, at typical sizes
 
   /// Whether an index comes from data.
   [[nodiscard]] bool is_gather() const;
+  /// If so, a tile of it along those axes is as large as the dimensions that they run through.
+  [[nodiscard]] bool unravels(const Axes& some) const;
 };
 
 /// A stage that has one loop for each axis.
@@ -62,6 +65,9 @@ class Structure {
   [[nodiscard]] const Read& read_of(const Tensor& operand) const;
   /// The read that touches the most memory; null if there is none.
   [[nodiscard]] const Read* dominant_read() const;
+  /// Whether it is a formula whose rows cross its operand's. In a reduction's or a scan's launch, its
+  /// scattered accesses would take longer than a pass of its own.
+  [[nodiscard]] bool is_large_transpose() const;
   /// Elements of the stage's widest stored or streamed type in 16 bytes.
   [[nodiscard]] int64_t vector_lanes() const;
   /// A rough count of instructions for one term, or for one element if there is no reduction.
@@ -94,6 +100,9 @@ int64_t aligned_lanes(const ir::Expr& row_length, int64_t most);
 std::vector<const ir::Stage*> readers_of(const Schedule& schedule, const ir::Stage& stage);
 /// Whether it only gives a stored tensor another shape, so that the two can be the same memory.
 bool is_free_reshape(const ir::Plan& plan, const ir::Stage& stage);
+/// Whether it is such a reshape, that joins rows which `reader` crosses. Inlined, it would leave no box to
+/// stage.
+bool would_hide_a_transpose(const Schedule& schedule, const ir::Stage& view, const ir::Stage& reader);
 /// Whether a recipe may schedule the stage.
 bool is_free(const ir::Stage& stage);
 /// Whether it may also move it into its readers.
