@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "codegen/analysis/leak_flag.h"
 #include "codegen/analysis/queries.h"
 #include "codegen/analysis/vector_access.h"
 #include "codegen/report/operations.h"
@@ -272,8 +273,10 @@ class Sampler {
           [&](const Block&) { run(step.bodies[0], mask, weight, repeats); },
           [&](const For& loop) { run_loop(step, loop, mask, weight, repeats); },
           [&](const If& choice) {
-            run(step.bodies[0], values_.where(mask, choice.condition), weight, repeats);
-            run(step.bodies[1], values_.where(mask, choice.condition, false), weight, repeats);
+            const Expr condition =
+                choice.condition->reads_memory ? without_leaks_(choice.condition) : choice.condition;
+            run(step.bodies[0], values_.where(mask, condition), weight, repeats);
+            run(step.bodies[1], values_.where(mask, condition, false), weight, repeats);
           },
           [](const auto&) {});
     }
@@ -283,6 +286,7 @@ class Sampler {
   const Launch& launch_;
   const Machine& machine_;
   Expr lane_ = loop_variable("lane", machine_.wave_size);
+  Rewriter without_leaks_{[](const Expr& e) { return is_leak_flag(e) ? boolean(false) : e; }};
   HostValues host_;
   int64_t cache_bytes_, steps_ = 1, memory_sites_ = 0;
   std::vector<RequestTally> tallies_;

@@ -94,10 +94,6 @@ std::vector<int> tile_order(const Structure& root, const Contraction& contractio
   return order;
 }
 
-bool has_long_terms(const Structure& root) {
-  return std::ranges::any_of(root.reads, [](const Read& read) { return read.in_terms && read.in_long_loop; });
-}
-
 /// Where the terms hold long reductions themselves, as with a scale for each group of a product, those are
 /// the contractions that matter. Each fills a second tile of sums, for one term at a time.
 void tile_inner_reductions(const Recipe& recipe, const Contraction& contraction, const Loop& term) {
@@ -150,7 +146,7 @@ void apply(const Recipe& recipe, const Contraction& contraction, const Tiling& t
   s.bind_thread(recipe.join(blocks), block_x);
   s.bind_thread(recipe.join(threads), thread_x);
   s.vectorize(columns.registers.back());
-  if (has_long_terms(root)) return tile_inner_reductions(recipe, contraction, k.steps.back());
+  if (root.has_long_terms()) return tile_inner_reductions(recipe, contraction, k.steps.back());
 
   int64_t unrolled = tiling.sums() * root.cost();
   for (size_t n = k.steps.size(); n-- > 0 && (unrolled *= k.extents[n]) <= most_unrolled_terms;)
@@ -198,7 +194,7 @@ bool schedule_contraction(const Recipe& recipe) {
     return true;
   }
 
-  if (has_long_terms(root)) {
+  if (root.has_long_terms()) {
     apply(recipe, *contraction, tiling, 1, 1);
     return true;
   }

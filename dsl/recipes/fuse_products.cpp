@@ -19,8 +19,10 @@ bool is_scores_along(const ir::Expr& key, const ir::Expr& e) {
                        .reducer = parts.reducer,
                        .terms = parts.values};
   for (const ir::Expr& term : parts.values) product.totals.push_back(ir::variable("total", term->type));
-  const auto factors = factors_of(product);
-  return factors && ir::uses((*factors)[0], key) != ir::uses((*factors)[1], key);
+  ir::Exprs walked = ir::loads_in(parts.values);
+  std::erase_if(walked, [&](const ir::Expr& read) { return !ir::uses(read, parts.axes[0]); });
+  const auto has_key = [&](const ir::Expr& read) { return ir::uses(read, key); };
+  return factors_of(product) && std::ranges::any_of(walked, has_key) && !std::ranges::all_of(walked, has_key);
 }
 
 /// The number of the first serial reduction that is `wanted`.

@@ -34,7 +34,11 @@ class Reading {
       std::optional<ir::Factors> factors = factors_of(terms[n], takes_f32);
       if (!ir::sums_element(*stage_.stage.reducer, n) || !factors || !add_product(*factors)) return {};
     }
-    if (std::min(stage_.points(form_.rows), stage_.points(form_.columns)) < shortest_side) return {};
+    // With many taps and channels, even a few filters keep ordinary arithmetic from the memory's speed.
+    const bool is_deep_window = stage_.has_window(stage_.reduced.back()) && !form_.fuses_reduction &&
+                                stage_.points(stage_.reduced) >= 128;
+    const auto [shorter, longer] = std::minmax({stage_.points(form_.rows), stage_.points(form_.columns)});
+    if ((is_deep_window ? longer : shorter) < shortest_side) return {};
     // A tile spans an outer axis only where every operand's box can follow.
     for (const ProductOperand& operand : form_.operands) {
       Axes& side = operand.has_rows ? form_.rows : form_.columns;

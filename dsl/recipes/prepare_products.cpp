@@ -52,7 +52,6 @@ class Preparation {
   }
 
   void inline_operands() {
-    if (!machine_.costs.matrix_product.is_worthwhile) return;
     std::vector<Tensor> operands;
     for (const ir::Expr& read : ir::loads_in(stage().terms)) {
       const ir::Stage* producer = ir::producer_of(s_.plan(), read->buffer);
@@ -60,9 +59,16 @@ class Preparation {
           is_better_inlined(*producer) && readers_of(s_, *producer).size() == 1)
         operands.emplace_back(read->buffer);
     }
+    const bool are_views = std::ranges::all_of(operands, [&](const Tensor& operand) {
+      return ir::producer_of(s_.plan(), operand.buffer())->results[0].value->op == ir::Op::Load;
+    });
+    const auto is_box = [](const Read& read) { return !read.is_gather() && read.unravelled.empty(); };
     attempt(s_, [&] {
       for (const Tensor& operand : operands) s_.compute_inline(operand);
-      return !operands.empty() && as_matrix_product(s_, current(), machine_, precision_);
+      if (operands.empty()) return false;
+      const Structure product = current();
+      return as_matrix_product(s_, product, machine_, precision_) ||
+             (are_views && as_contraction(product) && std::ranges::all_of(product.reads, is_box));
     });
   }
 

@@ -26,11 +26,18 @@ class ChainSchedule {
     const Link& first = chain_.back();
     const Read* read = first.stage.dominant_read();
     along_rows_ = read == nullptr || without(read->contiguous, first.inner).empty();
+    // Neighbouring windows overlap, even where a stride hides that.
+    if (!first.outer.empty() && first.stage.has_window(first.outer.back()) &&
+        first.stage.points(first.outer) >= machine_threads() && read != nullptr &&
+        first.stage.extent(first.inner.back()) < recipe.machine.wave_size && !read->contiguous.empty() &&
+        first.stage.has_window(read->contiguous[0]))
+      along_rows_ = false;
     // Each lane has its own totals, and its own copy of the code that combines them.
     int64_t total_bytes = 0;
     for (const ir::Expr& total : first.stage.stage.totals) total_bytes += size_of(total->dtype());
     lanes_ = has_long_tuple() ? power_of_two(first.stage.vector_lanes(), 1, 256 / total_bytes)
                               : first.stage.vector_lanes();
+    if (first.stage.has_long_terms()) lanes_ = 1;
     if (read != nullptr && !read->indices.empty())
       row_length_ = read->indices.size() > 1 ? read->buffer->shape.back() : ir::Expr(0);
     for (const Link& link : chain_) length_ = std::max(length_, link.stage.points(link.inner));
@@ -116,7 +123,7 @@ class ChainSchedule {
   }
 
   void choose_steps(Cover& cover, int64_t usual_steps) const {
-    if (has_long_tuple()) return;
+    if (has_long_tuple() || chain_.back().stage.has_long_terms()) return;
     const int64_t steps = ir::ceil_div(length_, cover.inner_threads * cover.inner_lanes);
     const int64_t elements = steps * cover.inner_lanes * cover.outer_lanes * root().points(together_);
     const bool is_large_block = cover.inner_threads * cover.outer_threads > 512;

@@ -175,10 +175,15 @@ int64_t Structure::stride_of(const Read& read, size_t axis) const {
   return read.indices.empty() ? 0 : ir::Affine(read.indices.back()).coefficient_of(stage.axes[axis].var);
 }
 
+bool Structure::has_long_terms() const {
+  return std::ranges::any_of(reads, [](const Read& read) { return read.in_terms && read.in_long_loop; });
+}
+
 bool Structure::is_local() const {
   constexpr int64_t longest_window = 81, longest_other = 8;
   const bool is_window = std::ranges::any_of(reduced, [&](size_t axis) { return has_window(axis); });
-  return is_constant(reduced) && points(reduced) <= (is_window ? longest_window : longest_other);
+  return is_constant(reduced) &&
+         points(reduced) <= (is_window && !has_long_terms() ? longest_window : longest_other);
 }
 
 const Read& Structure::read_of(const Tensor& operand) const {

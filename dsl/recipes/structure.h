@@ -59,6 +59,8 @@ class Structure {
   [[nodiscard]] bool has_window(size_t axis) const;
   /// How far a step of the axis moves along the read's last dimension.
   [[nodiscard]] int64_t stride_of(const Read& read, size_t axis) const;
+  /// Whether each term holds a long reduction of its own.
+  [[nodiscard]] bool has_long_terms() const;
   /// Whether the reduction is short enough to unroll, or absent.
   [[nodiscard]] bool is_local() const;
   /// The first read of a tensor that the stage does read.

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "codegen/analysis/bound_loops.h"
+#include "codegen/analysis/leak_flag.h"
 #include "codegen/analysis/straight_lines.h"
 #include "codegen/analysis/vector_access.h"
 #include "codegen/lower/passes.h"
@@ -144,7 +145,7 @@ class MaskedProduct {
 
 /// Neighbouring products are guarded together, so that they can run together.
 Stmt guarded(const std::vector<MaskedProduct>& products) {
-  const Expr may_leak = registers_like({boolean(false)}, "may_leak")[0];
+  const Expr may_leak = registers_like({boolean(false)}, leak_flag_name)[0];
   Stmts masked, plain, searches, by_terms;
   for (const MaskedProduct& product : products) {
     masked.push_back(product.masked());
