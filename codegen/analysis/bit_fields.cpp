@@ -52,7 +52,7 @@ std::optional<BitField> from_operands(const Expr& e, int lane, int depth);
 
 std::optional<BitField> field_of(const Expr& e, int lane, int depth) {
   if (!is_integer(e->dtype()) || e->dtype() == DType::index) return std::nullopt;
-  const std::optional<BitField> field = depth > 0 ? from_operands(e, lane, depth - 1) : std::nullopt;
+  std::optional<BitField> field = depth > 0 ? from_operands(e, lane, depth - 1) : std::nullopt;
   if (field && fits(*field, e->dtype())) return field;
   const int bits = 8 * size_of(e->dtype());
   if (bits > 32) return std::nullopt;

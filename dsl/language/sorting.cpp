@@ -61,9 +61,10 @@ Tensors by_merging(const Tensors& pairs, int64_t run, int64_t ways, const std::s
   for (int64_t step = 1; step < ways; ++step) {
     const ir::Expr other = (own + step) % ways, start = first + other * run;
     place = place + ir::partition_point(run, [&](const ir::Expr& position) {
-              const ir::Expr found = ir::load(keys, {axes[0], start + position});
-              return ir::lt(start + position, keys->shape[1]) &&
-                     (ir::lt(found, key) || (ir::eq(found, key) && ir::lt(other, own)));
+              const ir::Expr is_inside = ir::lt(start + position, keys->shape[1]);
+              const ir::Expr found =
+                  ir::select(is_inside, ir::load(keys, {axes[0], start + position}), ir::zero(key->type));
+              return is_inside && (ir::lt(found, key) || (ir::eq(found, key) && ir::lt(other, own)));
             });
   }
   return permuted(pairs, axes, Expr(i), Expr(place), name);

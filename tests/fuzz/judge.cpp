@@ -58,7 +58,10 @@ std::string Judge::check(const Schedule& schedule, const Schedule& complete, con
   if (problem_.computes.sources().empty())
     return testing::fault_on(schedule, {.sizes = problem_.sizes, .tolerance = 0, .placement = placement_},
                              runner);
-  const Expected& wanted = expected(latitude_of(complete, runner));
+  Latitude latitude = latitude_of(complete, runner);
+  // The call's class of sizes may get another schedule from the recipes.
+  latitude.reorders_sums |= schedule.trace().steps.empty() && !complete.plan().signature.sizes.empty();
+  const Expected& wanted = expected(latitude);
   testing::Call call = {.placement = placement_, .in_place = !problem_.options.in_place.empty()};
   for (const Source& argument : problem_.arguments) {
     call.shapes.push_back(at_the_call(argument.shape));
