@@ -78,6 +78,7 @@ bool schedule_recurrence(const Recipe& recipe);
 bool schedule_scan(const Recipe& recipe);
 bool schedule_scatter(const Recipe& recipe);
 bool schedule_segments(const Recipe& recipe);
+bool schedule_large_filter(const Recipe& recipe);
 bool schedule_reduction(const Recipe& recipe);
 bool schedule_transpose(const Recipe& recipe);
 bool schedule_stencil(const Recipe& recipe);

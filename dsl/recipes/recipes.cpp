@@ -51,6 +51,7 @@ std::vector<bool (*)(const Recipe&)> recipes_for(const ir::Plan& plan, const ir:
   return {[](const Recipe& recipe) { return with_product_axes(recipe, schedule_matrix_product); },
           [](const Recipe& recipe) { return with_product_axes(recipe, schedule_contraction); },
           schedule_segments,
+          schedule_large_filter,
           schedule_reduction,
           schedule_transpose,
           schedule_stencil,

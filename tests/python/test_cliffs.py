@@ -83,3 +83,22 @@ def test_the_report_leaves_out_the_path_for_infinities():
     report = kernel.report(ptxas=False)
     assert "may_leak" in kernel.source("ir")
     assert report.matrix_operations > 0.99 * report.operations
+
+
+FILTERS = {
+    "an image": (lambda x, w: F.conv2d(x, w), (1, 1, 300, 333), (1, 1, 15, 15)),
+    "padded channels": (lambda x, w: F.conv2d(x, w, padding=6, groups=5), (2, 5, 90, 100), (5, 1, 13, 13)),
+    "a signal": (lambda x, w: F.conv1d(x, w), (3, 1, 30001), (1, 1, 101)),
+    "a volume": (lambda x, w: F.conv3d(x, w, padding=2), (1, 1, 20, 50, 70), (1, 1, 5, 5, 5)),
+    "summed channels": (lambda x, w: F.conv2d(x, w, padding=1), (2, 12, 190, 200), (1, 12, 3, 3)),
+}
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_large_filters_go_through_shared_memory(name, target):
+    function, *shapes = FILTERS[name]
+    x, w = (torch.rand(shape, generator=torch.Generator().manual_seed(0)) for shape in shapes)
+    schedule = lw.auto_schedule(lw.from_torch(function, x, w), "cuda:sm_90")
+    assert "cache_shared(x" in str(schedule.trace())
+    result = lw.build(schedule, target)(x.numpy(), w.numpy())
+    torch.testing.assert_close(torch.as_tensor(result), function(x, w), rtol=1e-4, atol=1e-4)
