@@ -40,8 +40,7 @@ class Convolution {
     std::vector<Loop> uneven, steps = {step};
     for (const size_t axis : without(taps, inner_taps)) {
       const Axes deciding = root_.axes_in(root_.stage.axes[axis].extent);
-      (!deciding.empty() && without(deciding, own_phases) == deciding ? uneven : steps)
-          .push_back(root_.loop(axis));
+      (!deciding.empty() && !intersect(deciding, own_phases) ? uneven : steps).push_back(root_.loop(axis));
     }
     s_.reorder(blocks + rows.waves + columns.waves + uneven + steps + phase + root_.loops(inner_taps) +
                rows.inside + columns.inside + std::vector{term});
@@ -70,9 +69,8 @@ class Convolution {
   /// Padding would have to be cleared in each tile. That pays only where it lets narrow elements load
   /// together.
   [[nodiscard]] int64_t depth() const {
-    const int64_t terms = root_.points(form_.channels) * root_.points(last(form_.taps, tiling_.joined_taps));
     const bool is_exact = size_of(form_.filter.tensor.dtype()) >= 4 && root_.is_constant(form_.channels);
-    return is_exact ? std::min(terms, tiling_.depth) : tiling_.depth;
+    return is_exact ? std::min(form_.terms(root_, tiling_.joined_taps), tiling_.depth) : tiling_.depth;
   }
 
   /// As one loop, or as none.

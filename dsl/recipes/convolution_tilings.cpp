@@ -24,13 +24,14 @@ class CycleModel {
       std::vector<int64_t>& steps = steps_.emplace_back();
       for (const ir::Axis& axis : root_.stage.axes) steps.push_back(std::abs(sum.coefficient_of(axis.var)));
     }
+    join_taps();
   }
 
   /// With the best shape of its pixels; empty if it does not fit.
   [[nodiscard]] std::optional<ConvolutionTiling> complete(const MatrixTiling& waves,
                                                           size_t own_phases) const {
-    ConvolutionTiling tiling = {.waves = waves, .own_phases = own_phases};
-    join_taps(tiling);
+    ConvolutionTiling tiling = {
+        .waves = waves, .own_phases = own_phases, .joined_taps = joined_taps_, .depth = depth_};
     if (words_of(tiling) > 64 * 64 || registers_of(tiling) > 240) return {};
     std::optional<ConvolutionTiling> best;
     for (const SideTile& pixels : tiles_of(root_, form_.pixels, waves.width())) {
@@ -44,9 +45,12 @@ class CycleModel {
   }
 
  private:
+  [[nodiscard]] int64_t phases_of(const ConvolutionTiling& tiling) const {
+    return root_.points(last(form_.phases, tiling.own_phases));
+  }
+
   [[nodiscard]] int64_t words_of(const ConvolutionTiling& tiling) const {
-    return tiling.waves.rows * tiling.waves.columns * root_.points(last(form_.phases, tiling.own_phases)) *
-           (problem_.type == f64 ? 2 : 1);
+    return tiling.waves.rows * tiling.waves.columns * phases_of(tiling) * (problem_.type == f64 ? 2 : 1);
   }
 
   /// Where taps are among its terms, a thread keeps an address for each of its own.
@@ -56,27 +60,21 @@ class CycleModel {
            (tiling.joined_taps > 0 ? real(tiling.depth) / 4 : 0);
   }
 
-  [[nodiscard]] int64_t terms_of(const ConvolutionTiling& tiling) const {
-    return root_.points(form_.channels) * root_.points(last(form_.taps, tiling.joined_taps));
-  }
-
   /// Few channels fill an instruction only together with some taps.
-  void join_taps(ConvolutionTiling& tiling) const {
+  void join_taps() {
     constexpr int64_t most_joined = 160, terms_of_a_trip = 64;
     const int64_t unit = problem_.instruction_bytes() / bytes_;
-    const auto padding = [&](const ConvolutionTiling& own) {
-      return real(ir::round_up(terms_of(own), unit)) / real(terms_of(own)) +
-             0.1 * real(std::ssize(last(form_.taps, own.joined_taps)));
+    const auto padded = [&](size_t taps) { return ir::round_up(form_.terms(root_, taps), unit); };
+    const auto waste = [&](size_t taps) {
+      return real(padded(taps)) / real(form_.terms(root_, taps)) + 0.1 * static_cast<double>(taps);
     };
-    for (ConvolutionTiling joined = tiling;
-         root_.is_constant(form_.channels) && ++joined.joined_taps <= form_.taps.size();) {
-      if (!ir::only_of_sizes(root_.stage.axes[last(form_.taps, joined.joined_taps)[0]].extent)) break;
-      if (terms_of(joined) <= most_joined && padding(joined) < padding(tiling)) tiling = joined;
+    for (size_t taps = 1; root_.is_constant(form_.channels) && taps <= form_.taps.size(); ++taps) {
+      if (!ir::only_of_sizes(root_.stage.axes[last(form_.taps, taps)[0]].extent)) break;
+      if (form_.terms(root_, taps) <= most_joined && waste(taps) < waste(joined_taps_)) joined_taps_ = taps;
     }
-    const int64_t padded = ir::round_up(terms_of(tiling), unit);
-    tiling.depth = tiling.joined_taps > 0 ? padded : unit;
-    while (tiling.depth * root_.points(form_.taps) < terms_of_a_trip && padded % (2 * tiling.depth) == 0)
-      tiling.depth *= 2;
+    depth_ = joined_taps_ > 0 ? padded(joined_taps_) : unit;
+    while (depth_ * root_.points(form_.taps) < terms_of_a_trip && padded(joined_taps_) % (2 * depth_) == 0)
+      depth_ *= 2;
   }
 
   [[nodiscard]] Axes inner_taps(const ConvolutionTiling& tiling) const {
@@ -103,18 +101,17 @@ class CycleModel {
   }
 
   [[nodiscard]] double filter_of(const ConvolutionTiling& tiling) const {
-    return real(tiling.waves.height() * tiling.depth * root_.points(last(form_.phases, tiling.own_phases)) *
+    return real(tiling.waves.height() * tiling.depth * phases_of(tiling) *
                 root_.points(without(inner_taps(tiling), last(form_.taps, tiling.joined_taps))));
   }
 
   [[nodiscard]] int64_t trips_of(const ConvolutionTiling& tiling) const {
-    return ir::ceil_div(terms_of(tiling), tiling.depth) *
+    return ir::ceil_div(form_.terms(root_, tiling.joined_taps), tiling.depth) *
            root_.points(without(form_.taps, inner_taps(tiling)));
   }
 
   [[nodiscard]] int64_t result_bytes(const ConvolutionTiling& tiling) const {
-    return tiling.waves.height() * tiling.waves.width() *
-           root_.points(last(form_.phases, tiling.own_phases)) * size_of(root_.tensor.dtype());
+    return tiling.waves.height() * tiling.waves.width() * phases_of(tiling) * size_of(root_.tensor.dtype());
   }
 
   [[nodiscard]] bool may_gather(const ConvolutionTiling& tiling) const {
@@ -122,7 +119,7 @@ class CycleModel {
     if (own.empty() || !root_.is_along_result(own.back()) || root_.stage.results.size() > 1) return false;
     const auto has_gaps = [&](const ir::Expr& index) {
       const Axes axes = root_.axes_in(index);
-      return without(axes, others) != axes && without(axes, tiling.pixels.axes) != axes;
+      return intersect(axes, others) && intersect(axes, tiling.pixels.axes);
     };
     return result_bytes(tiling) * 9 / 8 <= room_ &&
            std::ranges::none_of(root_.stage.results[0].indices, has_gaps);
@@ -179,8 +176,7 @@ class CycleModel {
          2 * trips * real(tiling.bytes)) /
         costs_.shared_bytes_per_cycle;
     const double loads = trips * real(tiling.bytes) / costs_.cache_bytes_per_cycle;
-    const double stores = area * real(root_.points(last(form_.phases, tiling.own_phases))) /
-                          costs_.stored_sums_per_cycle * store_waste(tiling);
+    const double stores = area * real(phases_of(tiling)) / costs_.stored_sums_per_cycle * store_waste(tiling);
     const double each = std::ceil(blocks / machine_.processors);
     const double resident = std::max(
         1.0, std::floor(std::min({each, real(machine_.shared_per_processor) / real(shared_bytes(tiling)),
@@ -210,6 +206,8 @@ class CycleModel {
   int64_t room_ = std::min(machine_.max_shared_bytes, machine_.costs.contraction.most_ring_bytes);
   int64_t bytes_ = size_of(problem_.type);
   std::vector<std::vector<int64_t>> steps_;  // of each index of the image, along each axis
+  size_t joined_taps_ = 0;
+  int64_t depth_ = 0;
 };
 
 }  // namespace

@@ -134,7 +134,7 @@ class Reading {
     const Axes& side = has_rows ? form_.rows : form_.columns;
     const Axes gathering = stage_.axes_that_gather(read);
     const bool is_box =
-        !form_.fuses_reduction && without(gathering, side) == gathering && !contains(gathering, form_.depth);
+        !form_.fuses_reduction && !intersect(gathering, side) && !contains(gathering, form_.depth);
     if (is_box && value == read && steps_plainly(operand, side.back(), side) &&
         steps_plainly(operand, form_.depth, side))
       operand.path = Path::box;

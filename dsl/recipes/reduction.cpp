@@ -93,7 +93,7 @@ class ChainSchedule {
     const Link& head = chain_[0];
     return chain_.size() == 1 && !head.outer.empty() && root().is_bounded() &&
            std::ranges::none_of(root().reads, [&](const Read& read) {
-             return contains(read.axes, head.outer.back()) && without(read.axes, head.inner) != read.axes;
+             return contains(read.axes, head.outer.back()) && intersect(read.axes, head.inner);
            });
   }
 
@@ -106,7 +106,7 @@ class ChainSchedule {
              const bool is_denser = size_of(read.buffer->dtype) * read.elements * problems_ >=
                                     2 * size_of(own.buffer->dtype) * own.elements;
              return !contains(read.axes, head.outer.back()) && !read.is_gather() &&
-                    without(read.axes, head.inner) != read.axes && is_denser;
+                    intersect(read.axes, head.inner) && is_denser;
            });
   }
 

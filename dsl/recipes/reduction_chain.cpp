@@ -59,8 +59,8 @@ bool serves_only_the_chain(const Schedule& s, const ir::Stage& reduction, const 
 
 std::vector<Link> chain_of(const Schedule& schedule, const Structure& root) {
   constexpr size_t longest_chain = 8;
-  const Link alone = {root, root.spatial, root.reduced};
-  std::vector<Link> chain = {alone};
+  std::vector<Link> chain = {{root, root.spatial, root.reduced}};
+  if (root.is_large_transpose()) return chain;
   const std::vector<ir::Stage>& stages = schedule.plan().stages;
   for (auto stage = stages.rbegin(); stage != stages.rend() && chain.size() < longest_chain; ++stage) {
     if (!stage->reducer) continue;
@@ -71,7 +71,7 @@ std::vector<Link> chain_of(const Schedule& schedule, const Structure& root) {
     chain[0] = use.head;
     chain.push_back({producer, producer.spatial, producer.reduced});
   }
-  return root.is_large_transpose() ? std::vector{alone} : chain;
+  return chain;
 }
 
 }  // namespace lanewise::dsl

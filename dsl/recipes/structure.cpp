@@ -54,7 +54,7 @@ bool Read::is_gather() const {
   return std::ranges::any_of(indices, &ir::ExprNode::reads_memory, &ir::Expr::get);
 }
 
-bool Read::unravels(const Axes& some) const { return without(some, unravelled) != some; }
+bool Read::unravels(const Axes& some) const { return intersect(some, unravelled); }
 
 Structure::Structure(const Schedule& schedule, const ir::Stage& of)
     : stage(of), tensor(of.results[0].buffer) {
@@ -264,6 +264,8 @@ std::optional<Contraction> as_contraction(const Structure& structure) {
 }
 
 bool contains(const Axes& axes, size_t axis) { return std::ranges::count(axes, axis) > 0; }
+
+bool intersect(const Axes& a, const Axes& b) { return std::ranges::find_first_of(a, b) != a.end(); }
 
 Axes without(Axes axes, const Axes& removed) {
   std::erase_if(axes, [&](size_t axis) { return contains(removed, axis); });

@@ -94,6 +94,7 @@ int64_t typical_elements(const Schedule& schedule, const ir::Buffer& tensor);
 bool is_long(const ir::Expr& reduction);
 
 bool contains(const Axes& axes, size_t axis);
+bool intersect(const Axes& a, const Axes& b);
 Axes without(Axes axes, const Axes& removed);
 Axes last(const Axes& axes, size_t count);
 /// The largest power of two up to `most` that divides a row length. A run-time one is taken to be aligned.

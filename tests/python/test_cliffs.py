@@ -102,3 +102,12 @@ def test_large_filters_go_through_shared_memory(name, target):
     assert "cache_shared(x" in str(schedule.trace())
     result = lw.build(schedule, target)(x.numpy(), w.numpy())
     torch.testing.assert_close(torch.as_tensor(result), function(x, w), rtol=1e-4, atol=1e-4)
+
+
+def test_a_formula_before_a_convolution_is_stored_once():
+    x, w = (
+        torch.empty(shape, device="meta", dtype=torch.half) for shape in ((203, 64, 47, 64), (64, 64, 3, 3))
+    )
+    arguments = lw.from_torch(lambda x, y, w: F.conv2d(x + y, w, padding=1), x, x.clone(), w)
+    report = lw.build(arguments, "cuda:sm_90").report(ptxas=False)
+    assert sum(access.fetched_bytes for access in report.accesses if access.tensor == "x") < 1.5 * x.nbytes
